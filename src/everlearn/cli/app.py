@@ -1,0 +1,44 @@
+"""The entry point, and how it ends."""
+
+import json
+import signal
+import sys
+from typing import NoReturn
+
+from typer import Typer
+
+from everlearn.cli import learning
+from everlearn.errors import EverlearnError
+
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
+
+app = Typer(
+    help="Embeddings from unlabeled data that keep improving as more arrives.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(learning.commands)
+
+
+def main() -> None:
+    # A scheduler's request to stop is handled as Ctrl-C is, so training saves a checkpoint.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="everlearn")
+    except EverlearnError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error}. Check the path, its permissions and the free space, then try again.")
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(s in str(error) for s in OUT_OF_MEMORY):
+            raise
+        _fail("Out of memory. Lower --batch-size or --image-size, or choose a smaller model.")
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    if "--json" in sys.argv:
+        print(json.dumps({"error": message}))
+    sys.exit(2)

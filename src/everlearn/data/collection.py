@@ -1,0 +1,147 @@
+"""A list of items that are read only when asked for."""
+
+import glob
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+
+from everlearn.errors import EverlearnError, UnreadableItem
+from everlearn.progress import log
+
+Modality = Literal["image", "text", "audio"]
+Sample = TypeVar("Sample")
+
+ITEMS_PER_JOB = 32
+MOST_WORKERS = 16
+SKIPPED_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Collection:
+    name: str
+    """What messages call it."""
+    ids: Sequence[str]
+    labels: Sequence[str | None]
+    fetch: Callable[[Sequence[int]], Iterable[Any]]
+    """The undecoded items at some ascending rows."""
+    location: str | None = None
+    """How to find it again from any folder. None for data in memory."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def is_labelled(self) -> bool:
+        return any(label is not None for label in self.labels)
+
+    def found_at(self, pattern: str | os.PathLike[str]) -> "Collection":
+        path = Path(pattern).expanduser()
+        here = Path.cwd() if path.exists() else Path(glob.escape(str(Path.cwd())))
+        return replace(self, location=str(here / path))
+
+    def select(self, rows: Iterable[int]) -> "Collection":
+        """The items at `rows`, in the collection's own order."""
+        kept = sorted(rows)
+        return replace(
+            self,
+            ids=[self.ids[row] for row in kept],
+            labels=[self.labels[row] for row in kept],
+            fetch=lambda wanted: self.fetch([kept[row] for row in wanted]),
+        )
+
+    def sample(self, count: int, seed: int = 0) -> "Collection":
+        return self.select(np.random.default_rng(seed).permutation(len(self))[:count].tolist())
+
+    def labelled(self) -> "Collection":
+        """The items that have a label."""
+        rows = [row for row, label in enumerate(self.labels) if label is not None]
+        if not rows:
+            raise EverlearnError(
+                f"{self.name} has no labels. Put each class in its own sub-folder, name a table's "
+                "column with --label-column, or pass (items, labels) in Python."
+            )
+        if len(rows) == len(self):
+            return self
+        example = self.ids[list(self.labels).index(None)]
+        log.warning(f"Left out {len(self) - len(rows)} items with no label, such as {example}.")
+        return self.select(rows)
+
+
+def concatenate(parts: Sequence[Collection], name: str) -> Collection:
+    ends = np.cumsum([len(part) for part in parts])
+
+    def fetch(rows: Sequence[int]) -> Iterator[Any]:
+        groups = np.split(np.asarray(rows, dtype=int), np.searchsorted(rows, ends[:-1]))
+        for part, end, group in zip(parts, ends, groups, strict=True):
+            if len(group):
+                yield from part.fetch((group - (end - len(part))).tolist())
+
+    ids = [item for part in parts for item in part.ids]
+    return Collection(name, ids, [label for part in parts for label in part.labels], fetch)
+
+
+def chunks(items: Iterable[Sample], size: int) -> Iterator[list[Sample]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+class Reader(Generic[Sample]):
+    """Decodes a collection in order on worker threads, a bounded way ahead of its consumer.
+
+    Yields (row, sample). Unreadable items are left out and listed in `skipped`.
+    """
+
+    def __init__(self, collection: Collection, decode: Callable[[Any], Sample]) -> None:
+        self.collection = collection
+        self.decode = decode
+        self.skipped: list[Skipped] = []
+
+    def __iter__(self) -> Iterator[tuple[int, Sample]]:
+        for row, outcome in enumerate(self._outcomes()):
+            if isinstance(outcome, UnreadableItem):
+                self.skipped.append(Skipped(self.collection.ids[row], str(outcome)))
+            else:
+                yield row, outcome
+        if self.skipped and len(self.skipped) == len(self.collection):
+            first = self.skipped[0]
+            raise EverlearnError(
+                f"Nothing in {self.collection.name} can be read. {first.path}: {first.reason}."
+            )
+
+    def _outcomes(self) -> Iterator[Sample | UnreadableItem]:
+        workers = min(os.cpu_count() or 1, MOST_WORKERS)
+        jobs: deque[Future[list[Sample | UnreadableItem]]] = deque()
+        with ThreadPoolExecutor(workers) as pool:
+            for items in chunks(self.collection.fetch(range(len(self.collection))), ITEMS_PER_JOB):
+                jobs.append(pool.submit(list, map(self._attempt, items)))
+                if len(jobs) > 2 * workers:
+                    yield from jobs.popleft().result()
+            while jobs:
+                yield from jobs.popleft().result()
+
+    def _attempt(self, item: Any) -> Sample | UnreadableItem:
+        try:
+            return self.decode(item)
+        except UnreadableItem as error:
+            return error
+
+
+def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
+    for item in skipped[:SKIPPED_SHOWN]:
+        log.warning(f"Skipped {item.path}: {item.reason}.")
+    if len(skipped) > SKIPPED_SHOWN:
+        log.warning(f"Skipped {len(skipped) - SKIPPED_SHOWN} more. --json lists them all.")

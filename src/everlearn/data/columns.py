@@ -1,0 +1,72 @@
+"""Which column of a table is which."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from everlearn.data.collection import Modality
+from everlearn.errors import EverlearnError
+
+ITEM_NAMES = {
+    "image": ("image", "img"),
+    "audio": ("audio",),
+    "text": ("text", "sentence", "content"),
+}
+LABEL_NAMES = ("label", "fine_label", "labels", "category", "class", "intent", "target")
+ID_NAMES = ("id", "_id", "uid", "uuid")
+
+
+@dataclass(frozen=True)
+class Columns:
+    item: str
+    label: str | None
+    id: str | None
+
+
+@dataclass(frozen=True)
+class ColumnChoice:
+    """The columns that the user named, if any."""
+
+    item: str | None = None
+    label: str | None = None
+
+    def settle(
+        self, table: str, names: Sequence[str], candidates: Sequence[str], modality: Modality
+    ) -> Columns:
+        """`candidates` are the columns whose type could hold the items."""
+
+        def named(wanted: str) -> str:
+            if (found := _find(names, [wanted])) is None:
+                raise EverlearnError(f"{table} has no column '{wanted}'. It has: {listed}.")
+            return found
+
+        listed = ", ".join(names)
+        label = named(self.label) if self.label else _find(names, LABEL_NAMES)
+        identifier = _find([name for name in names if name != label], ID_NAMES)
+        free = [name for name in candidates if name not in (label, identifier)]
+        item = named(self.item) if self.item else _find(free, ITEM_NAMES[modality])
+        if item is None and len(free) == 1:
+            item = free[0]
+        if item is None:
+            remedy = "Name it with --text-column" if modality == "text" else f"Call it '{modality}'"
+            raise EverlearnError(
+                f"{table} has no obvious {modality} column among: {listed}. {remedy}."
+            )
+        if label is None or (label == item and not self.label):
+            others = [name for name in names if name not in (item, identifier)]
+            label = others[0] if len(others) == 1 else None
+        return Columns(item, label, identifier)
+
+
+def _find(names: Sequence[str], wanted: Sequence[str]) -> str | None:
+    plain = {name.strip().casefold(): name for name in reversed(names)}
+    for name in wanted:
+        if found := (name if name in names else plain.get(name.strip().casefold())):
+            return found
+    return None
+
+
+def as_label(value: object) -> str | None:
+    """Labels are compared as text, so that 3 in one file matches '3' in another."""
+    if isinstance(value, float):
+        value = None if value != value else int(value) if value.is_integer() else value
+    return None if value is None else str(value).strip() or None

@@ -1,0 +1,97 @@
+"""Any image a user has, as upright 8-bit RGB."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from everlearn.errors import UnreadableItem, first_line
+
+# Pillow also opens EPS, by running Ghostscript on it, so the formats are listed.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
+SUFFIXES |= {".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"}
+
+
+def is_image(path: Path) -> bool:
+    """Whether the name or, failing that, the content is an image's."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    try:
+        Image.open(path, formats=FORMATS).close()
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+    return True
+
+
+def decode_image(item: Any, least_side: int | None = None) -> Image.Image:
+    """Decode a path, bytes, a Pillow image, an array or a tensor.
+
+    With `least_side`, a large JPEG is decoded at a fraction of its size, but never below it.
+    """
+    try:
+        if isinstance(item, bytes | str | os.PathLike):
+            return _decode_file(item, least_side)
+        if isinstance(item, Image.Image):
+            return _to_rgb(ImageOps.exif_transpose(item))
+        return _from_array(np.asarray(item))
+    except UnidentifiedImageError:
+        raise UnreadableItem(f"not an image in a supported format ({', '.join(FORMATS)})") from None
+    # Pillow reports a corrupt PNG chunk as a SyntaxError.
+    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UnreadableItem(first_line(error).rstrip(".")) from None
+
+
+def _decode_file(file: bytes | str | os.PathLike[str], least_side: int | None) -> Image.Image:
+    if not (len(file) if isinstance(file, bytes) else Path(file).stat().st_size):
+        raise UnreadableItem("the file is empty")
+    with Image.open(
+        io.BytesIO(file) if isinstance(file, bytes) else file, formats=FORMATS
+    ) as image:
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return _to_rgb(image)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_to_bytes(np.asarray(image), stretch=True))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _from_array(pixels: np.ndarray) -> Image.Image:
+    if pixels.ndim == 3 and pixels.shape[0] in (1, 3) and pixels.shape[2] not in (1, 3, 4):
+        pixels = pixels.transpose(1, 2, 0)
+    if pixels.ndim == 3 and pixels.shape[2] == 1:
+        pixels = pixels[..., 0]
+    shaped = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4))
+    if not shaped or not pixels.size:
+        raise UnreadableItem(f"shape {pixels.shape} is not H×W, H×W×C or C×H×W")
+    return _to_rgb(Image.fromarray(_to_bytes(pixels, stretch=False)))
+
+
+def _to_bytes(pixels: np.ndarray, stretch: bool) -> np.ndarray:
+    """Scale by the narrowest usual range that holds the values, so 12 bits in 16 are not black."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    low, high = float(pixels.min()), float(pixels.max())
+    if not np.isfinite([low, high]).all():
+        raise UnreadableItem("some pixels are NaN or infinite")
+    tops = (255, 4095, 65535) if pixels.dtype.kind in "iu" else (1, 255, 4095, 65535)
+    if low >= 0 and high <= tops[-1]:
+        # Resizing can push an image in 0..1 slightly past 1.
+        low, high = 0, next(top for top in tops if high < top + 0.5)
+    elif not stretch:
+        raise UnreadableItem(
+            f"pixel values run from {low:.3g} to {high:.3g}; pass them in 0..1 or 0..255, "
+            "not normalised"
+        )
+    scaled = (pixels.astype(np.float32) - low) * (255 / ((high - low) or 1))
+    return scaled.round().clip(0, 255).astype(np.uint8)

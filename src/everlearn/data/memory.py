@@ -1,0 +1,78 @@
+"""Data passed from Python: lists, arrays, torch data sets, or an (items, labels) pair."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import Dataset, IterableDataset
+
+from everlearn.data.collection import Collection, Modality
+from everlearn.data.columns import ColumnChoice, as_label
+from everlearn.errors import EverlearnError
+
+NAME = "the data passed in"
+
+
+def open_in_memory(data: Any, modality: Modality, choice: ColumnChoice) -> Collection:
+    if _is_pair(data):
+        items, labels = open_in_memory(data[0], modality, choice), list(map(_label, data[1]))
+        if len(labels) != len(items):
+            raise EverlearnError(f"{len(items)} items came with {len(labels)} labels.")
+        return Collection(NAME, items.ids, labels, items.fetch)
+    if _is_single(data, modality):
+        data = [data]
+    elif not isinstance(data, Sequence | np.ndarray | torch.Tensor) and not _is_indexed(data):
+        if isinstance(data, Mapping) or not isinstance(data, Iterable):
+            raise EverlearnError(
+                f"A {type(data).__name__} is not data. Pass a path, a list, an array or a data set."
+            )
+        data = list(data)
+
+    def entry(row: int) -> tuple[Any, Any]:
+        value = data[row]
+        if isinstance(value, Mapping):
+            columns = choice.settle(NAME, list(value), list(value), modality)
+            return value[columns.item], value.get(columns.label)
+        # In a list of clips, a pair is (samples, rate).
+        if isinstance(value, tuple) and (modality != "audio" or _is_indexed(data)):
+            return value[0], value[1] if len(value) > 1 else None
+        return value, None
+
+    ids, labels = [], []
+    for row in range(len(data)):
+        item, label = entry(row)
+        is_path = modality != "text" and isinstance(item, str | os.PathLike)
+        ids.append(os.fspath(item) if is_path else str(row))
+        labels.append(_label(label))
+    return Collection(NAME, ids, labels, lambda rows: (_on_host(entry(row)[0]) for row in rows))
+
+
+def _is_indexed(data: Any) -> bool:
+    return isinstance(data, Dataset) and not isinstance(data, IterableDataset)
+
+
+def _is_pair(data: Any) -> bool:
+    if not isinstance(data, tuple) or len(data) != 2:
+        return False
+    return np.ndim(data[1]) == 1
+
+
+def _is_single(data: Any, modality: Modality) -> bool:
+    if isinstance(data, np.ndarray | torch.Tensor) and data.dtype != np.object_:
+        if modality == "image":
+            return data.ndim == 2 or (data.ndim == 3 and 3 in (data.shape[0], data.shape[2]))
+        return modality == "audio" and data.ndim == 1 and not isinstance(data[0], str)
+    if modality == "audio" and isinstance(data, tuple):
+        return len(data) == 2 and isinstance(data[1], int)
+    return isinstance(data, Image.Image | bytes)
+
+
+def _label(value: Any) -> str | None:
+    return as_label(value.item() if isinstance(value, torch.Tensor | np.generic) else value)
+
+
+def _on_host(item: Any) -> Any:
+    return item.detach().cpu().numpy() if isinstance(item, torch.Tensor) else item

@@ -1,0 +1,53 @@
+"""Networks made cheap to run, for when they will not be trained."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from itertools import pairwise
+from typing import TypeVar
+
+import torch
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
+
+Network = TypeVar("Network", bound=nn.Module)
+
+PRODUCTS = (nn.Linear, nn.Conv1d, nn.Conv2d)
+
+
+def frozen_copy(network: Network, dtype: torch.dtype, batch_statistics: bool = False) -> Network:
+    """A copy to run under autocast. Unless it needs batch statistics, BatchNorm is folded away."""
+    copy = deepcopy(network).train(batch_statistics)
+    if not batch_statistics:
+        fold_batch_norm(copy)
+    return freeze(copy, dtype)
+
+
+def freeze(network: Network, dtype: torch.dtype) -> Network:
+    """Round the weights of matrix products once, where autocast would on every call."""
+    for module in network.modules():
+        if type(module) in PRODUCTS:
+            module.to(dtype)
+    return network.requires_grad_(False)
+
+
+def fold_batch_norm(network: nn.Module) -> None:
+    for parent in list(network.modules()):
+        for first, second in _chained(parent):
+            product, norm = getattr(parent, first), getattr(parent, second)
+            kinds = (type(product), type(norm))
+            if kinds == (nn.Conv2d, nn.BatchNorm2d) and norm.track_running_stats:
+                setattr(parent, first, fuse_conv_bn_eval(product, norm))
+            elif kinds == (nn.Linear, nn.BatchNorm1d) and norm.track_running_stats and norm.affine:
+                setattr(parent, first, fuse_linear_bn_eval(product, norm))
+            else:
+                continue
+            setattr(parent, second, nn.Identity())
+
+
+def _chained(parent: nn.Module) -> Iterator[tuple[str, str]]:
+    """Pairs of children where the second is known to take the first's output, and nothing else."""
+    names = [name for name, _ in parent.named_children()]
+    if type(parent) is nn.Sequential:
+        yield from pairwise(names)
+    elif type(parent).__module__ in ("timm.models.resnet", "torchvision.models.resnet"):
+        yield from ((f"conv{n}", f"bn{n}") for n in "123" if {f"conv{n}", f"bn{n}"} <= set(names))

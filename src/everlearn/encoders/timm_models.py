@@ -1,0 +1,79 @@
+"""Networks from timm. It takes seconds to import, so only these functions do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from typing import Any
+
+from torch import nn
+
+from everlearn.encoders.preprocessing import Preprocessing
+from everlearn.errors import EverlearnError, first_line
+
+PREFIX = "timm/"
+LARGEST_SMALL_IMAGE = 48
+
+
+@contextmanager
+def downloading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except EverlearnError:
+        raise
+    except Exception as error:  # the hub's clients raise no common class
+        raise EverlearnError(
+            f"The model '{name}' could not be loaded ({first_line(error)}). Check the name and the "
+            "connection."
+        ) from error
+
+
+def _known(name: str) -> str:
+    import timm
+
+    name = name.removeprefix(PREFIX)
+    # A colon would make timm fetch a configuration from wherever the name points.
+    if ":" in name or not timm.is_model(name):
+        guesses = get_close_matches(name, ["convnet", *timm.list_models()], n=3)
+        hint = f" Did you mean {' or '.join(guesses)}?" if guesses else ""
+        raise EverlearnError(f"Unknown backbone '{name}'.{hint} Use 'convnet' or a timm model.")
+    return name
+
+
+def published_preprocessing(name: str) -> Preprocessing:
+    import timm
+
+    with downloading(name):
+        config = timm.get_pretrained_cfg(_known(name), allow_unregistered=False)
+    return preprocessing_from(config.to_dict())
+
+
+def preprocessing_from(config: dict[str, Any]) -> Preprocessing:
+    size = config["input_size"][-1]
+    return Preprocessing(
+        size=size,
+        resize=max(size, int(size / config["crop_pct"])),
+        interpolation="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
+        mean=config["mean"],
+        std=config["std"],
+    )
+
+
+def timm_network(name: str, image_size: int, pretrained: bool) -> nn.Module:
+    import timm
+
+    known = _known(name)
+    config = timm.get_pretrained_cfg(known.partition(".")[0])
+    sized = {"img_size": image_size} if config and config.fixed_input_size else {}
+    with downloading(name):
+        return timm.create_model(known, pretrained=pretrained, num_classes=0, **sized)
+
+
+def resnet18(image_size: int, stem_padding: int) -> nn.Module:
+    """CaSSLe's ResNet-18: residuals not zeroed, and for small images a stem that keeps them."""
+    import timm
+
+    network = timm.create_model("resnet18", num_classes=0, zero_init_last=False)
+    if image_size <= LARGEST_SMALL_IMAGE:
+        network.conv1 = nn.Conv2d(3, 64, 3, padding=stem_padding, bias=False)
+        network.maxpool = nn.Identity()
+    return network

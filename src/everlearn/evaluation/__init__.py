@@ -1,0 +1,1 @@
+"""Measures of vectors. Nothing here runs a network, so nothing here can change one."""

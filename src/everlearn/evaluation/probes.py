@@ -1,0 +1,42 @@
+"""Accuracy under a named protocol."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from everlearn.evaluation.linear import linear_predict
+from everlearn.evaluation.neighbours import knn_predict
+from everlearn.registry import unknown_name
+from everlearn.settings import Vote
+
+PROTOCOLS = ("knn", "linear")
+
+
+@dataclass(frozen=True)
+class Probe:
+    protocol: str
+    vote: Vote
+
+    def __post_init__(self) -> None:
+        if self.protocol not in PROTOCOLS:
+            raise unknown_name("protocol", self.protocol, PROTOCOLS)
+
+    def describe(self, shots: int | None = None) -> str:
+        name = f"kNN ({self.vote})" if self.protocol == "knn" else "offline linear probe"
+        return f"{name} on {shots} labels a class" if shots else name
+
+    def predict(self, train: Tensor, labels: np.ndarray, test: Tensor) -> np.ndarray:
+        targets = torch.as_tensor(labels, device=train.device)
+        if self.protocol == "knn":
+            return knn_predict(train, targets, test, self.vote).cpu().numpy()
+        return linear_predict(train, targets, test).cpu().numpy()
+
+
+def percent(correct: np.ndarray) -> float:
+    return 100 * float(np.mean(correct))
+
+
+def percent_by_group(groups: np.ndarray, correct: np.ndarray) -> list[float]:
+    return [percent(correct[groups == group]) for group in np.unique(groups)]

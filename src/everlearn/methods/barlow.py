@@ -1,0 +1,38 @@
+"""Barlow Twins (Zbontar et al. 2021): make the views' cross-correlation the identity."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from everlearn.encoders.backbone import Backbone
+from everlearn.losses.redundancy import barlow_twins
+from everlearn.methods.base import METHODS, Method, Outputs, Terms, total, view_mean
+from everlearn.methods.heads import mlp
+from everlearn.settings import NonNegative, Positive, Section, Width
+from everlearn.views.feed import Batch
+
+
+@METHODS.register("barlow")
+class BarlowTwins(Method):
+    class Options(Section):
+        hidden: tuple[Width, ...] = (1024,)
+        width: Width = 1024
+        scale: Positive = 0.1
+        redundancy: NonNegative = 0.005
+
+    def __init__(self, backbone: Backbone, options: Options) -> None:
+        super().__init__(backbone, options)
+        self.projector = mlp(backbone.width, *options.hidden, options.width)
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Terms:
+        return self._terms(*outputs.projections)
+
+    def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:
+        return view_mean(lambda a, b: total(self._terms(a, b)), predicted, past)
+
+    def _terms(self, a: Tensor, b: Tensor) -> Terms:
+        on_diagonal, off_diagonal = barlow_twins(a, b)
+        return {
+            "invariance": self.options.scale * on_diagonal,
+            "redundancy": self.options.scale * self.options.redundancy * off_diagonal,
+        }

@@ -1,0 +1,38 @@
+"""BYOL (Grill et al. 2020): predict a moving average's projection of the other view."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from everlearn.encoders.backbone import Backbone
+from everlearn.losses.contrastive import cosine_distance
+from everlearn.methods.base import METHODS, Method, Outputs, Terms, view_mean
+from everlearn.methods.heads import Teacher, mlp
+from everlearn.settings import Probability, Section, Width
+from everlearn.views.feed import Batch
+
+
+@METHODS.register("byol")
+class BYOL(Method):
+    class Options(Section):
+        hidden: tuple[Width, ...] = (1024,)
+        width: Width = 256
+        predictor_hidden: Width = 1024
+        momentum: tuple[Probability, Probability] = (0.9, 1.0)
+
+    def __init__(self, backbone: Backbone, options: Options) -> None:
+        super().__init__(backbone, options)
+        self.projector = mlp(backbone.width, *options.hidden, options.width)
+        self.predictor = mlp(options.width, options.predictor_hidden, options.width)
+        self.teacher = Teacher([backbone, self.projector], options.momentum)
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Terms:
+        predictions = [self.predictor(z) for z in outputs.projections]
+        targets = self.teacher(batch.views)
+        return {"prediction": 2 * view_mean(cosine_distance, predictions, targets[::-1])}
+
+    def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:
+        return view_mean(cosine_distance, predicted, past)
+
+    def after_step(self, fraction_done: float) -> None:
+        self.teacher.follow(fraction_done)

@@ -1,0 +1,38 @@
+"""SimCLR (Chen et al. 2020): pick out the other view of the same image."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from everlearn.encoders.backbone import Backbone
+from everlearn.losses.contrastive import contrastive_alignment, simclr
+from everlearn.methods.base import METHODS, Method, Outputs, Terms
+from everlearn.methods.heads import mlp
+from everlearn.settings import Positive, Section, Width
+from everlearn.views.feed import Batch
+
+
+@METHODS.register("simclr")
+class SimCLR(Method):
+    defaults: ClassVar = {"optimizer.lr": 1.5e-3}
+
+    class Options(Section):
+        hidden: tuple[Width, ...] = (1024,)
+        width: Width = 128
+        batch_norm: bool = True
+        temperature: Positive = 0.1
+
+    def __init__(self, backbone: Backbone, options: Options) -> None:
+        super().__init__(backbone, options)
+        widths = (backbone.width, *options.hidden, options.width)
+        self.projector = mlp(*widths, batch_norm=options.batch_norm)
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Terms:
+        a, b = outputs.projections
+        return {"contrastive": simclr(a, b, self.options.temperature)}
+
+    def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:
+        temperature = self.options.temperature
+        return contrastive_alignment(torch.cat([*predicted]), torch.cat([*past]), temperature)

@@ -1,0 +1,1 @@
+"""Settings from recipes, options and the data."""

@@ -1,0 +1,127 @@
+"""Every setting of a run. Methods and strategies keep their own options beside their code."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from everlearn.errors import EverlearnError
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+Width = Annotated[int, Field(ge=2, le=65536)]
+Colour = tuple[float, float, float]
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
+        """Validate what a user wrote, and explain the first thing wrong with it."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = prefix + ".".join(map(str, problem["loc"]))
+            if problem["type"] == "extra_forbidden":
+                message = f"Unknown setting '{name}'. The settings are listed in docs/reference.md."
+            else:
+                reason = problem["msg"].removeprefix("Value error, ")
+                message = f"Setting '{name}' cannot be {problem['input']!r}: {reason}."
+            raise EverlearnError(message) from None
+
+
+class ViewSettings(Section):
+    """Augmentation. A pair holds the chance for the first view and for the second."""
+
+    crop_area: tuple[Probability, Probability] = (0.4, 1.0)
+    jitter: Probability = 0.8
+    brightness: Probability = 0.4
+    contrast: Probability = 0.4
+    saturation: Probability = 0.2
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    grey: Probability = 0.1
+    blur: tuple[Probability, Probability] = (0.0, 0.0)
+    solarise: tuple[Probability, Probability] = (0.0, 0.0)
+    flip: Probability = 0.5
+
+    @model_validator(mode="after")
+    def _check_area(self) -> Self:
+        if not 0 < self.crop_area[0] <= self.crop_area[1]:
+            raise ValueError("crop_area must be [least, most], both above 0")
+        return self
+
+
+class OptimizerSettings(Section):
+    name: Literal["adamw", "lars", "sgd"] = "adamw"
+    lr: Positive = 1e-3
+    """The peak rate at batch size 256."""
+    weight_decay: NonNegative = 0.05
+    backbone_lr_scale: NonNegative | None = None
+    warmup_epochs: NonNegative | None = None
+    """Unset: a twentieth of the task."""
+    initial_lr: NonNegative = 0.0
+    final_lr: NonNegative = 0.0
+    interval: Literal["step", "epoch"] = "step"
+    trust: Positive = 0.02
+    clip: bool = True
+
+
+class Vote(Section):
+    """How the k nearest neighbours choose a class."""
+
+    k: Count = 20
+    temperature: Positive | None = None
+    """Weigh each by exp(cosine / temperature). Unset, they count equally."""
+    metric: Literal["cosine", "euclidean"] = "cosine"
+
+    def __str__(self) -> str:
+        weights = f"weighted at {self.temperature:g}" if self.temperature else "unweighted"
+        return f"k = {self.k}, {self.metric}, {weights}"
+
+
+class Settings(Section):
+    """A field left as None is chosen from the data and the device."""
+
+    method: str = "simclr"
+    strategy: str = "cassle"
+    backbone: str | None = None
+    stem_padding: Literal[1, 2] = 1
+    image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    test_resize: Annotated[int, Field(ge=16, le=2048)] | None = None
+    mean: Colour | None = None
+    std: tuple[Positive, Positive, Positive] | None = None
+    freeze_statistics: bool | None = None
+    epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    batch_size: Annotated[int, Field(ge=2, le=65536)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    checkpoint_seconds: NonNegative = 30.0
+    optimizer: OptimizerSettings = OptimizerSettings()
+    views: ViewSettings = ViewSettings()
+    method_options: dict[str, Any] = {}
+    strategy_options: dict[str, Any] = {}
+
+    scenario: Literal["class", "data", "domain"] = "class"
+    tasks: Annotated[int, Field(ge=1, le=1000)] | None = None
+    protocol: Literal["linear", "knn"] = "linear"
+    shots: Count | None = None
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay `changes` over `base`, section by section. A key may be dotted: `optimizer.lr`."""
+    merged = dict(base)
+    for key, value in changes.items():
+        name, _, rest = str(key).partition(".")
+        if rest:
+            value = {rest: value}
+        if isinstance(value, Mapping):
+            below = merged.get(name)
+            value = merge(below if isinstance(below, Mapping) else {}, value)
+        merged[name] = value
+    return merged

@@ -1,0 +1,130 @@
+"""Atomic writes and versioned files. Nothing written here needs unpickling."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from everlearn.errors import EverlearnError, first_line
+
+PathLike = str | os.PathLike[str]
+PARTIAL = ".partial"
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yield a path to write a file or folder at; it replaces `target` only if all went well."""
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    try:
+        yield draft
+        for path in [draft, *draft.rglob("*")]:
+            if path.is_file():
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
+        if draft.is_dir() and target.is_dir():
+            # No system renames over a full folder, so the old one steps aside first.
+            replaced = target.rename(draft.with_suffix(".replaced"))
+            draft.rename(target)
+            remove(replaced)
+        else:
+            draft.replace(target)
+    finally:
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def check_output(path: Path, overwrite: bool, marker: str | None = None) -> None:
+    """Refuse to replace what is at `path`. A folder is ours only if it holds `marker`."""
+    if not path.exists() or (marker and path.is_dir() and not any(path.iterdir())):
+        if path.resolve() == Path.cwd():
+            raise EverlearnError("--out cannot be the current folder. Name a folder inside it.")
+        return
+    replaceable = (path / marker).is_file() if marker else path.is_file()
+    if not replaceable:
+        raise EverlearnError(
+            f"{path} exists and is not something this command writes, so it is never replaced. "
+            "Choose another --out."
+        )
+    if not overwrite:
+        raise EverlearnError(f"{path} already exists. Choose another --out, or pass --overwrite.")
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=1) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError, FileNotFoundError) as error:
+        raise damaged(path, error) from error
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with atomic(path) as draft:
+        draft.write_bytes(safetensors.torch.save(packed))
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(path.read_bytes())
+    except (SafetensorError, FileNotFoundError) as error:
+        raise damaged(path, error) from error
+
+
+def damaged(path: Path, error: Exception) -> EverlearnError:
+    return EverlearnError(
+        f"{path} is missing or damaged ({first_line(error)}). Restore it from a backup."
+    )
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of folder, known by a JSON file in it that carries the format's version."""
+
+    name: str
+    filename: str
+    version: int
+
+    def holds(self, folder: Path) -> bool:
+        return (folder / self.filename).is_file()
+
+    def write(self, folder: Path, content: Mapping[str, Any]) -> None:
+        header = {"format": self.name, "format_version": self.version}
+        write_json(folder / self.filename, {**header, **content})
+
+    def read(self, folder: Path) -> dict[str, Any]:
+        path = folder / self.filename
+        content = read_json(path)
+        name, version = content.pop("format", None), content.pop("format_version", None)
+        if name != self.name or not isinstance(version, int):
+            raise EverlearnError(f"{path} is not an {self.name} file. Check the path.")
+        if version > self.version:
+            raise EverlearnError(
+                f"{path} has format version {version}, and this everlearn reads up to "
+                f"{self.version}. Upgrade everlearn."
+            )
+        return content

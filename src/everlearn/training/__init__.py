@@ -1,0 +1,1 @@
+"""The loop, optimisers, and the run folder."""

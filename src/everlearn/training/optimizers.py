@@ -1,0 +1,97 @@
+"""Optimisers, and their state as flat tensors."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from everlearn.settings import OptimizerSettings
+
+MOMENTUM = 0.9
+# A short memory, so that the large gradients of the first steps do not stall the later ones.
+ADAM_BETAS = (0.9, 0.95)
+
+
+class LARS(Optimizer):
+    """SGD whose step for each tensor is scaled by ‖w‖/‖g‖ (You et al. 2017), in fused calls."""
+
+    def __init__(
+        self, parameters: Iterable[Any], lr: float, weight_decay: float, trust: float, clip: bool
+    ) -> None:
+        defaults = {"lr": lr, "weight_decay": weight_decay, "trust": trust, "clip": clip}
+        super().__init__(parameters, {**defaults, "adapt": True})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
+                continue
+            updates = [weight.grad for weight in weights]
+            if group["adapt"]:
+                updates = self._adapted(weights, updates, group)
+            for weight in weights:
+                if not self.state[weight]:
+                    self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+            buffers = [self.state[weight]["momentum_buffer"] for weight in weights]
+            torch._foreach_mul_(buffers, MOMENTUM)
+            torch._foreach_add_(buffers, updates)
+            torch._foreach_add_(weights, buffers, alpha=-group["lr"])
+
+    @staticmethod
+    def _adapted(weights: list[Tensor], gradients: list[Tensor], group: dict[str, Any]) -> Any:
+        decay = group["weight_decay"]
+        sizes = torch.stack(torch._foreach_norm(weights))
+        slopes = torch.stack(torch._foreach_norm(gradients))
+        ratios = group["trust"] * sizes / (slopes + decay * sizes + 1e-8)
+        if group["clip"]:
+            ratios = (ratios / max(group["lr"], 1e-30)).clamp(max=1)
+        usable = (sizes > 0) & (slopes > 0)
+        updates = torch._foreach_mul(gradients, torch.where(usable, ratios, 1).unbind())
+        decays = torch._foreach_mul(weights, (torch.where(usable, ratios, 0) * decay).unbind())
+        return torch._foreach_add(updates, decays)
+
+
+def build_optimizer(
+    model: nn.Module, backbone: nn.Module, settings: OptimizerSettings
+) -> Optimizer:
+    """Each group has an `lr_scale`. Biases and norms get no decay and no LARS scaling."""
+    in_backbone = set(backbone.parameters())
+    backbone_scale = 1.0 if settings.backbone_lr_scale is None else settings.backbone_lr_scale
+    members: dict[tuple[float, bool], list[Tensor]] = {}
+    for weight in model.parameters():
+        if weight.requires_grad:
+            key = (backbone_scale if weight in in_backbone else 1.0, weight.ndim > 1)
+            members.setdefault(key, []).append(weight)
+    groups = [
+        {
+            "params": weights,
+            "lr_scale": scale,
+            "adapt": is_matrix,
+            "weight_decay": settings.weight_decay * is_matrix,
+        }
+        for (scale, is_matrix), weights in members.items()
+    ]
+    if settings.name == "lars":
+        return LARS(groups, settings.lr, settings.weight_decay, settings.trust, settings.clip)
+    if settings.name == "sgd":
+        return torch.optim.SGD(groups, settings.lr, MOMENTUM, foreach=True)
+    return torch.optim.AdamW(groups, settings.lr, ADAM_BETAS, fused=True)
+
+
+def optimizer_state(optimizer: Optimizer) -> dict[str, Tensor]:
+    state = optimizer.state_dict()["state"]
+    return {f"{index}.{name}": value for index in state for name, value in state[index].items()}
+
+
+def restore_optimizer(optimizer: Optimizer, tensors: Mapping[str, Tensor]) -> None:
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    optimizer.state.clear()
+    for key, value in tensors.items():
+        index, name = key.split(".")
+        weight = weights[int(index)]
+        # Fused kernels walk raw memory, so a moment must be laid out as its weight is.
+        home = torch.empty_like(weight) if value.ndim else weight.new_empty(())
+        optimizer.state[weight][name] = home.copy_(value)

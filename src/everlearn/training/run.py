@@ -1,0 +1,168 @@
+"""The run folder. docs/formats.md describes it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import yaml
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from everlearn import storage
+from everlearn.data.collection import Skipped
+from everlearn.errors import EverlearnError
+from everlearn.settings import Section, Settings
+from everlearn.storage import Format, PathLike
+
+RUN_FORMAT = Format("everlearn run", "run.json", version=1)
+
+
+class Task(Section):
+    """What one version is trained on, and how."""
+
+    data: str
+    location: str | None
+    label_column: str | None = None
+    images: int
+    skipped: list[Skipped]
+    settings: Settings
+
+    @property
+    def epochs(self) -> int:
+        assert self.settings.epochs is not None
+        return self.settings.epochs
+
+    @property
+    def batch_size(self) -> int:
+        assert self.settings.batch_size is not None
+        return self.settings.batch_size
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * (self.images // self.batch_size)
+
+
+class Experiment(Section):
+    recipe: str
+    versions: int
+    """How many of the run's first versions belong to it."""
+    columns: list[str]
+    """The test sets that the accuracy matrix has a column for."""
+    test_location: str | None
+
+
+class Plan(Section):
+    requested: Settings
+    """The settings before any was chosen from the data. Updates start from these."""
+    tasks: list[Task]
+    experiment: Experiment | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    seconds: float
+    state: dict[str, Tensor]
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.pending = folder / "pending"
+        """Decoded images and checkpoints of unfinished work. Deleted when it is finished."""
+        self._metrics = folder / "metrics.jsonl"
+
+    @classmethod
+    def open(cls, folder: PathLike) -> Self:
+        run = cls(Path(folder).expanduser())
+        if not RUN_FORMAT.holds(run.folder):
+            problem = "is not a run folder" if run.folder.exists() else "does not exist"
+            raise EverlearnError(f"{folder} {problem}. Give the --out of train or experiment.")
+        return run
+
+    @property
+    def plan(self) -> Plan:
+        return Plan.parse(RUN_FORMAT.read(self.folder))
+
+    def write_plan(self, plan: Plan) -> None:
+        RUN_FORMAT.write(self.folder, plan.model_dump(mode="json"))
+        settings = plan.tasks[-1].settings.model_dump(mode="json")
+        storage.write_text(self.folder / "settings.yaml", yaml.safe_dump(settings, sort_keys=False))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other commands out. The system frees the lock if this process dies."""
+        lock = FileLock(self.folder / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise EverlearnError(
+                f"Another command is working on {self.folder}. Wait for it, or stop it."
+            ) from None
+        try:
+            for leftover in list(self.folder.rglob(f".*{storage.PARTIAL}")):
+                storage.remove(leftover)
+            yield
+        finally:
+            lock.release()
+
+    def version_folder(self, version: int) -> Path:
+        return self.folder / "versions" / str(version)
+
+    @property
+    def versions(self) -> int:
+        """The newest finished version. Older ones may have been deleted to save space."""
+        names = [path.name for path in self.folder.glob("versions/*")]
+        return max((int(name) for name in names if name.isdecimal()), default=0)
+
+    def summary_path(self, version: int) -> Path:
+        return self.version_folder(version) / "summary.json"
+
+    def scores_path(self, version: int) -> Path:
+        """Version 0 is the network before any training."""
+        return self.folder / "scores" / f"{version}.json"
+
+    def _checkpoint_path(self, version: int) -> Path:
+        return self.pending / f"checkpoint-{version}.safetensors"
+
+    def write_checkpoint(self, version: int, checkpoint: Checkpoint) -> None:
+        place = torch.tensor([checkpoint.step, checkpoint.seconds], dtype=torch.float64)
+        storage.write_tensors(self._checkpoint_path(version), {"place": place, **checkpoint.state})
+
+    def read_checkpoint(self, version: int) -> Checkpoint | None:
+        if not (path := self._checkpoint_path(version)).exists():
+            return None
+        try:
+            state = storage.read_tensors(path)
+        except EverlearnError as error:
+            raise EverlearnError(
+                f"The checkpoint {path} is damaged. Delete it and resume: version {version} will "
+                "start again, and earlier ones are not affected."
+            ) from error
+        step, seconds = state.pop("place").tolist()
+        return Checkpoint(int(step), seconds, state)
+
+    def drop_checkpoint(self, version: int) -> None:
+        storage.remove(self._checkpoint_path(version))
+
+    def log(self, record: Mapping[str, Any]) -> None:
+        with self._metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        records = []
+        for line in self._metrics.read_bytes().splitlines() if self._metrics.exists() else []:
+            with suppress(ValueError):  # a kill can tear the last line
+                records.append(json.loads(line))
+        return records
+
+    def rewind_metrics(self, version: int, step: int) -> None:
+        """Forget the steps that are about to be taken again."""
+        kept = [
+            line for line in self.metrics() if (line["version"], line["step"]) <= (version, step)
+        ]
+        storage.write_text(self._metrics, "".join(json.dumps(line) + "\n" for line in kept))

@@ -1,0 +1,82 @@
+"""One training step, and all the state that it changes."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from everlearn.hardware import choose_dtype, keep_freed_memory, mixed_precision, seeded
+from everlearn.methods.base import Method, Outputs, Terms, total
+from everlearn.settings import OptimizerSettings
+from everlearn.strategies.base import Strategy
+from everlearn.training.optimizers import build_optimizer, optimizer_state, restore_optimizer
+from everlearn.training.schedules import learning_rate
+from everlearn.views.feed import Feed
+
+State = dict[str, Tensor]
+
+
+def under(prefix: str, state: Mapping[str, Tensor]) -> State:
+    return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+
+
+class Trainer:
+    def __init__(
+        self,
+        method: Method,
+        strategy: Strategy,
+        feed: Feed,
+        settings: OptimizerSettings,
+        epochs: int,
+    ) -> None:
+        keep_freed_memory()
+        self.method, self.strategy, self.feed = method, strategy, feed
+        self.settings, self.epochs = settings, epochs
+        self.steps = epochs * feed.steps_per_epoch
+        self.device = feed.source.device
+        self.dtype = choose_dtype(self.device)
+        self.model = nn.ModuleDict({"method": method, "strategy": strategy}).train()
+        self.optimizer = build_optimizer(self.model, method.backbone, settings)
+
+    def learning_rate(self, step: int) -> float:
+        feed = self.feed
+        return learning_rate(
+            self.settings, step, feed.steps_per_epoch, self.epochs, feed.batch_size
+        )
+
+    def step(self, step: int) -> tuple[Terms, Outputs]:
+        """Train on one batch. No value is read back, so a GPU's queue never drains."""
+        rate = self.learning_rate(step)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group["lr_scale"]
+
+        batch = self.strategy.prepare(self.feed.batch(step))
+        with (
+            seeded(self.feed.seed, self.feed.task, step, device=self.device),
+            mixed_precision(self.device, self.dtype),
+        ):
+            outputs = self.method(batch.views)
+            terms = self.method.loss(batch, outputs)
+            terms |= self.strategy.loss(self.method, batch, outputs)
+        loss = total(terms)
+        loss.backward()
+        self.optimizer.step()
+        self.method.after_step(step / self.steps)
+
+        gradients = [weight.grad for weight in self.model.parameters() if weight.grad is not None]
+        terms |= {"loss": loss, "gradient_norm": nn.utils.get_total_norm(gradients)}
+        self.optimizer.zero_grad()
+        return {name: value.detach() for name, value in terms.items()}, outputs
+
+    def snapshot(self) -> State:
+        state = dict(self.model.state_dict(prefix="model."))
+        state |= {f"optimizer.{key}": t for key, t in optimizer_state(self.optimizer).items()}
+        return {key: tensor.clone() for key, tensor in state.items()}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        self.model.load_state_dict(under("model.", state))
+        restore_optimizer(self.optimizer, under("optimizer.", state))
+
+    def is_finite(self) -> bool:
+        floats = [t for t in self.model.state_dict().values() if t.is_floating_point()]
+        return bool(torch.stack(torch._foreach_norm(floats)).isfinite().all())

@@ -1,0 +1,56 @@
+"""The batches of one task. Each is a function of (seed, task, step), so none needs saving."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from everlearn.data.source import Source
+from everlearn.hardware import send
+from everlearn.views.images import Augmentation
+
+ORDER, VIEWS = range(2)
+
+
+@dataclass(frozen=True)
+class Batch:
+    views: list[Tensor]
+    labels: Tensor
+    """Class numbers, or -1. Self-supervised methods never read them."""
+    rng: np.random.Generator
+    """For any further draws of this step."""
+    epoch: int
+
+
+@dataclass
+class Feed:
+    source: Source
+    rows: np.ndarray
+    """The task's images in the source."""
+    labels: np.ndarray
+    """One for each image of the source."""
+    augmentation: Augmentation
+    batch_size: int
+    seed: int
+    task: int
+
+    def __post_init__(self) -> None:
+        self._shuffled = (-1, self.rows)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return len(self.rows) // self.batch_size
+
+    def rows_at(self, step: int) -> np.ndarray:
+        epoch, place = divmod(step, self.steps_per_epoch)
+        if self._shuffled[0] != epoch:
+            rng = np.random.default_rng([self.seed, self.task, ORDER, epoch])
+            self._shuffled = (epoch, rng.permutation(self.rows))
+        return self._shuffled[1][place * self.batch_size : (place + 1) * self.batch_size]
+
+    def batch(self, step: int) -> Batch:
+        rows = self.rows_at(step)
+        rng = np.random.default_rng([self.seed, self.task, VIEWS, step])
+        views = self.augmentation(self.source.take(rows), self.source.aspects[rows], rng)
+        labels = send(self.labels[rows], self.source.device)
+        return Batch(views, labels, rng, step // self.steps_per_epoch)

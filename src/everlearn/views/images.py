@@ -1,0 +1,78 @@
+"""The augmentation of training: drawn on the host, applied to the batch on its device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from everlearn.hardware import send
+from everlearn.settings import ViewSettings
+from everlearn.views import colour, geometry
+
+SIGMA_RANGE = (0.1, 2.0)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Everything random about one view of each of N images."""
+
+    boxes: np.ndarray
+    flip: np.ndarray
+    factors: np.ndarray
+    turns: np.ndarray
+    order: np.ndarray
+    grey: np.ndarray
+    sigma: np.ndarray
+    solarise: np.ndarray
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    settings: ViewSettings
+    size: int
+
+    def __call__(
+        self, pixels: Tensor, aspects: np.ndarray, rng: np.random.Generator
+    ) -> list[Tensor]:
+        """Two views of uint8 N×side×side×3 pictures, each N×3×size×size in 0..1."""
+        side = pixels.shape[1]
+        return [self.apply(pixels, self.draw(aspects, side, view, rng)) for view in range(2)]
+
+    def draw(self, aspects: np.ndarray, side: int, view: int, rng: np.random.Generator) -> Draw:
+        settings, count = self.settings, len(aspects)
+
+        def chance(probability: float) -> np.ndarray:
+            return rng.random(count) < probability
+
+        limits = [settings.brightness, settings.contrast, settings.saturation, settings.hue]
+        amounts = rng.uniform(-1, 1, (count, 4)) * limits * chance(settings.jitter)[:, None]
+        return Draw(
+            boxes=geometry.to_pixels(geometry.draw_boxes(rng, aspects, settings.crop_area), side),
+            flip=chance(settings.flip),
+            factors=1 + amounts[:, :3],
+            turns=amounts[:, 3],
+            order=rng.random((count, 4)).argsort(axis=1),
+            grey=chance(settings.grey),
+            sigma=rng.uniform(*SIGMA_RANGE, count) * chance(settings.blur[view]),
+            solarise=chance(settings.solarise[view]),
+        )
+
+    @torch.no_grad()
+    def apply(self, pixels: Tensor, draw: Draw) -> Tensor:
+        def put(values: np.ndarray) -> Tensor:
+            return send(values.astype(np.float32), pixels.device)
+
+        images = geometry.resized_crop(pixels, put(draw.boxes), put(draw.flip), self.size)
+        flat = images.flatten(2)
+        if self.settings.jitter:
+            plan = colour.plan_jitter(draw.factors, draw.order)
+            flat = colour.jitter(flat, put(plan), put(draw.turns))
+        if self.settings.grey:
+            flat = put(colour.grey_matrices(draw.grey)) @ flat
+        images = flat.view_as(images)
+        if draw.sigma.any():
+            images = geometry.gaussian_blur(images, put(draw.sigma))
+        if draw.solarise.any():
+            images = colour.solarise(images, send(draw.solarise, pixels.device))
+        return images

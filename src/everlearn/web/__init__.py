@@ -1,0 +1,1 @@
+"""Pages. They display what workflows give them."""

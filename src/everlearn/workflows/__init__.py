@@ -1,0 +1,1 @@
+"""The public verbs: from settings to objects to results."""

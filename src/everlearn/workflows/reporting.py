@@ -1,0 +1,115 @@
+"""report: one HTML page for one run or several."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from PIL import ImageOps
+
+from everlearn import storage
+from everlearn.data.collection import Collection, Reader, concatenate
+from everlearn.data.images import decode_image
+from everlearn.data.opening import Data, open_data
+from everlearn.errors import EverlearnError
+from everlearn.evaluation.neighbours import nearest
+from everlearn.progress import log
+from everlearn.storage import PathLike
+from everlearn.training.run import Run
+from everlearn.web.report import Gallery, RunView, Thumbnail, render_report
+from everlearn.workflows.execution import is_finished
+from everlearn.workflows.models import load
+from everlearn.workflows.results import experiment_result, train_result
+
+SAMPLE = 1500
+QUERIES, NEIGHBOURS = 8, 7
+THUMBNAIL_SIDE = 96
+
+
+def report(
+    *runs: PathLike,
+    out: PathLike | None = None,
+    data: Data | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write the page and return its path: `report.html` in the first run unless `out` is given.
+
+    A run keeps no images, so pictures come from `data`, or else from where its data was.
+    """
+    if not runs:
+        raise EverlearnError("Name at least one run to report on.")
+    opened = [Run.open(folder) for folder in runs]
+    path = opened[0].folder / "report.html" if out is None else Path(out).expanduser()
+    storage.check_output(path, overwrite or out is None)
+    shown = None if data is None else open_data(data, split="test")
+    names = [run.folder.resolve().name for run in opened]
+    if len(set(names)) < len(names):
+        names = [str(run.folder) for run in opened]
+    views = [_view(run, name, shown) for run, name in zip(opened, names, strict=True)]
+    storage.write_text(path, render_report(views))
+    return path
+
+
+def _view(run: Run, name: str, shown: Collection | None) -> RunView:
+    plan = run.plan
+    finished = [v for v in range(1, run.versions + 1) if run.summary_path(v).exists()]
+    scored = plan.experiment and run.scores_path(plan.experiment.versions).exists()
+    versions: list[dict[str, Any]] = [
+        {**vars(train_result(run, version)), "task": plan.tasks[version - 1]}
+        for version in finished
+    ]
+    shown = shown or _recorded_data(run)
+    return RunView(
+        name=name,
+        settings=plan.tasks[-1].settings,
+        settings_text=yaml.safe_dump(
+            plan.tasks[-1].settings.model_dump(mode="json"),
+            sort_keys=False,
+            default_flow_style=None,
+        ),
+        finished=is_finished(run, plan),
+        versions=versions,
+        metrics=[line for line in run.metrics() if "terms" in line],
+        scores=vars(experiment_result(run)) if scored else None,
+        gallery=_gallery(run, shown) if shown and run.versions else None,
+    )
+
+
+def _recorded_data(run: Run) -> Collection | None:
+    plan = run.plan
+    places = [task.location for task in plan.tasks]
+    if plan.experiment:
+        places[: plan.experiment.versions] = [plan.experiment.test_location]
+    parts = []
+    for place in dict.fromkeys(filter(None, places)):
+        try:
+            parts.append(open_data(place, split="test", label_column=plan.tasks[0].label_column))
+        except EverlearnError:
+            log.info(f"{place} is gone, so the report shows none of its images.")
+    return concatenate(parts, "the run's data") if parts else None
+
+
+def _gallery(run: Run, shown: Collection) -> Gallery:
+    sample = shown.sample(SAMPLE)
+    embedded = load(run.folder).embed_all(sample)
+    sample, vectors = sample.select(embedded.rows), embedded.vectors
+    queries = np.random.default_rng(0).permutation(len(sample))[:QUERIES].tolist()
+    found = nearest(vectors, vectors[queries], NEIGHBOURS + 1)[1].tolist()
+    strips = [
+        [query, *[row for row in rows if row != query][:NEIGHBOURS]]
+        for query, rows in zip(queries, found, strict=True)
+    ]
+
+    def thumbnail(item: Any) -> Any:
+        image = decode_image(item, THUMBNAIL_SIDE)
+        return ImageOps.fit(image, (min(THUMBNAIL_SIDE, *image.size),) * 2)
+
+    needed = sorted({row for strip in strips for row in strip})
+    pictures = {needed[at]: picture for at, picture in Reader(sample.select(needed), thumbnail)}
+    return Gallery(
+        vectors=vectors.numpy(),
+        labels=list(sample.labels),
+        strips=[
+            [Thumbnail(pictures[row], sample.labels[row]) for row in strip] for strip in strips
+        ],
+    )

@@ -1,0 +1,32 @@
+import pytest
+from helpers import TINY, write_images
+from hypothesis import settings
+
+import everlearn
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return write_images(tmp_path_factory.mktemp("photos"), classes=4, each=12, seed=0)
+
+
+@pytest.fixture(scope="session")
+def other_photos(tmp_path_factory):
+    return write_images(tmp_path_factory.mktemp("other"), classes=4, each=6, seed=1)
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, photos, other_photos):
+    """A run with two versions. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("runs") / "run"
+    everlearn.train(photos, folder, settings=TINY)
+    everlearn.update(folder, other_photos)
+    return folder
+
+
+@pytest.fixture
+def float32(monkeypatch):
+    monkeypatch.setenv("EVERLEARN_PRECISION", "float32")

@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from everlearn.data.source import Source
+from everlearn.hardware import choose_device
+from everlearn.recipes.automatic import choose_network
+from everlearn.recipes.loading import given, load_settings
+from everlearn.training.learner import Learner
+from everlearn.training.trainer import Trainer
+from everlearn.views.feed import Feed
+from everlearn.views.images import Augmentation
+
+TINY = {
+    "backbone": "convnet",
+    "image_size": 16,
+    "epochs": 2,
+    "batch_size": 16,
+    "method_options": {"hidden": [32], "width": 32},
+}
+
+
+def make_images(classes, each, seed, side=24):
+    """Noisy stripes whose colour and direction depend on the class."""
+    rng = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(classes), each)
+    colours = np.random.default_rng(99).uniform(60, 200, (classes, 3))
+    y, x = np.mgrid[:side, :side]
+    images = []
+    for label in labels:
+        angle = np.pi * label / classes
+        stripes = np.sin(x * np.cos(angle) + y * np.sin(angle) + rng.uniform(0, 6))[..., None]
+        pixels = colours[label] + rng.normal(0, 25, 3) + 40 * stripes
+        images.append((pixels + rng.normal(0, 12, pixels.shape)).clip(0, 255).astype(np.uint8))
+    return np.stack(images), labels
+
+
+def write_images(folder, classes, each, seed):
+    for number, (pixels, label) in enumerate(zip(*make_images(classes, each, seed), strict=True)):
+        (folder / f"class{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"class{label}" / f"{number:03}.png")
+    return folder
+
+
+def make_trainer(changes, has_past=True, recipe=None, tiny=True):
+    device = choose_device()
+    base = TINY if tiny else {"image_size": 32}
+    settings = choose_network(load_settings(recipe, given(base, **changes)), 24, device)
+    learner = Learner.build(settings)
+    method, strategy = learner.method.to(device), learner.strategy.to(device)
+    pixels, labels = make_images(4, 16, seed=0)
+    source = Source(torch.from_numpy(pixels), np.ones(len(labels)), device)
+    views = Augmentation(settings.views, settings.image_size)
+    feed = Feed(source, np.arange(len(labels)), labels, views, settings.batch_size, 0, 2)
+    strategy.begin_task(method, feed, has_past)
+    method.begin_task()
+    return Trainer(method, strategy, feed, settings.optimizer, settings.epochs)
+
+
+def stored(run, version):
+    folder = run / "versions" / str(version)
+    return load_file(folder / "encoder.safetensors") | load_file(folder / "heads.safetensors")
+
+
+def assert_same(first, second):
+    """Bit for bit on a CPU. A GPU's kernels do not repeat themselves exactly."""
+    tolerance = 0 if choose_device().type == "cpu" else 0.1
+    torch.testing.assert_close(first, second, rtol=tolerance, atol=tolerance)
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "everlearn", *map(str, arguments)]
+
+
+def run_command(*arguments):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, check=False)
+
+
+def cosines(a, b):
+    return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)

@@ -1,0 +1,100 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from everlearn.data.images import decode_image
+from everlearn.encoders.preprocessing import Preprocessing
+from everlearn.errors import UnreadableItem
+
+UPRIGHT = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
+# What a camera stores for each EXIF orientation.
+STORED = {
+    1: UPRIGHT,
+    2: UPRIGHT[:, ::-1],
+    3: UPRIGHT[::-1, ::-1],
+    4: UPRIGHT[::-1],
+    5: UPRIGHT.transpose(1, 0, 2),
+    6: np.rot90(UPRIGHT),
+    7: UPRIGHT[::-1, ::-1].transpose(1, 0, 2),
+    8: np.rot90(UPRIGHT, -1),
+}
+
+
+def saved(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def decoded(item):
+    return np.asarray(decode_image(item))
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_exif_orientations_load_upright(orientation, kind):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    file = saved(Image.fromarray(STORED[orientation]), kind, exif=exif)
+    assert np.array_equal(decoded(file), UPRIGHT)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize("top", [4095, 65535])
+def test_deep_grey_keeps_its_gradation(top, kind):
+    ramp = np.linspace(0, top, 256).round().astype(np.uint16)[None]
+    assert decoded(saved(Image.fromarray(ramp), kind))[0, :, 1].tolist() == list(range(256))
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "kind", "expected"),
+    [
+        ("RGBA", (200, 0, 0, 255), "PNG", (200, 0, 0)),
+        ("RGBA", (0, 0, 0, 0), "PNG", (255, 255, 255)),
+        ("LA", (90, 255), "PNG", (90, 90, 90)),
+        ("P", (10, 200, 30), "GIF", (10, 200, 30)),
+        ("1", 1, "PNG", (255, 255, 255)),
+        ("CMYK", (255, 0, 0, 0), "JPEG", (0, 255, 255)),
+        ("F", 0.5, "TIFF", (128, 128, 128)),
+    ],
+)
+def test_other_modes_give_sensible_rgb(mode, colour, kind, expected):
+    assert decoded(saved(Image.new(mode, (8, 8), colour), kind))[0, 0] == pytest.approx(
+        expected, abs=2
+    )
+
+
+def test_arrays_and_tensors_in_any_usual_layout():
+    tensor = torch.from_numpy(UPRIGHT).permute(2, 0, 1)
+    for item in (UPRIGHT, UPRIGHT / 255, UPRIGHT.astype(int), tensor, tensor / 255):
+        assert np.array_equal(decoded(item), UPRIGHT)
+
+
+@pytest.mark.parametrize(
+    ("item", "reason"),
+    [
+        (b"", "empty"),
+        (b"plain words", "not an image"),
+        (saved(Image.new("RGB", (4, 4)), "EPS"), "not an image"),
+        (saved(Image.effect_noise((64, 64), 50), "JPEG")[:900], "truncated"),
+        (UPRIGHT / 128 - 1, "not normalised"),
+        (np.full((4, 4), np.nan), "NaN"),
+        (np.zeros(5), "shape"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_images_give_their_reason(item, reason):
+    with pytest.raises(UnreadableItem, match=reason):
+        decode_image(item)
+
+
+@pytest.mark.parametrize("size", [(50, 50), (91, 40), (20, 63)])
+def test_preprocessing_equals_resize_then_centre_crop(size):
+    image = Image.fromarray(UPRIGHT).resize(size)
+    ours = Preprocessing(size=28, resize=32, mean=(0, 0, 0), std=(1, 1, 1)).fit(image)
+    resized = transforms.Resize(32, transforms.InterpolationMode.BICUBIC)(image)
+    assert np.abs(np.asarray(ours, int) - np.asarray(transforms.CenterCrop(28)(resized))).max() <= 2

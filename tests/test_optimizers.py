@@ -1,0 +1,60 @@
+import math
+
+import pytest
+import torch
+from reference_values import EXPECTED, inputs
+from torch import nn
+
+from everlearn.methods.heads import Teacher
+from everlearn.settings import OptimizerSettings
+from everlearn.training.optimizers import LARS, build_optimizer
+from everlearn.training.schedules import learning_rate
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_lars_matches_the_reference(seed):
+    weight, *gradients, _ = inputs(seed)
+    optimizer = LARS([weight.requires_grad_()], lr=0.3, weight_decay=1e-4, trust=0.02, clip=True)
+    for weight.grad in gradients:
+        optimizer.step()
+    found = (weight.norm().item(), weight[0, 0].item())
+    assert found == pytest.approx(EXPECTED["lars"][seed], rel=1e-6)
+
+
+def test_lars_neither_scales_nor_decays_biases_and_zero_weights():
+    layer = nn.Linear(2, 2)
+    nn.init.zeros_(layer.weight)
+    nn.init.ones_(layer.bias)
+    settings = OptimizerSettings(name="lars", lr=0.5, weight_decay=0.3)
+    optimizer = build_optimizer(layer, nn.Identity(), settings)
+    layer.weight.grad, layer.bias.grad = torch.ones(2, 2), torch.ones(2)
+    optimizer.step()
+    assert layer.weight.eq(-0.5).all()
+    assert layer.bias.eq(0.5).all()
+
+
+def test_the_papers_schedule_changes_once_an_epoch():
+    paper = OptimizerSettings(
+        name="lars", lr=0.3, warmup_epochs=10, initial_lr=0.003, interval="epoch"
+    )
+    rates = [
+        learning_rate(paper, step, 39, 500, 512)
+        for step in (0, 38, 9 * 39, 10 * 39, 255 * 39, 19499)
+    ]
+    last = 0.3 * (1 + math.cos(math.pi * 489 / 490))
+    assert rates == pytest.approx([0.003, 0.003, 0.6, 0.6, 0.3, last])
+
+
+@pytest.mark.parametrize("steps", [1, 2, 20, 39])
+def test_even_the_shortest_task_has_a_rate_to_learn_with(steps):
+    assert learning_rate(OptimizerSettings(), steps // 2, steps, 1, 256) > 0
+
+
+@pytest.mark.parametrize(("fraction", "momentum"), [(0, 0.9), (0.5, 0.95), (1, 1.0)])
+def test_the_teacher_follows_at_a_cosine_momentum(fraction, momentum):
+    student = nn.Linear(1, 1)
+    nn.init.ones_(student.weight)
+    teacher = Teacher([student], (0.9, 1.0))
+    nn.init.zeros_(student.weight)
+    teacher.follow(fraction)
+    assert teacher.network[0].weight.item() == pytest.approx(momentum)

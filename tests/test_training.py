@@ -1,0 +1,143 @@
+"""The step and the loop."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import TINY, assert_same, make_images, make_trainer, stored
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import everlearn
+from everlearn.encoders.freezing import frozen_copy
+from everlearn.methods import METHODS
+from everlearn.training.trainer import Trainer
+from everlearn.views.feed import Feed
+
+
+def metrics(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def poison(monkeypatch, steps):
+    clean = Feed.batch
+
+    def batch(self, step):
+        made = clean(self, step)
+        if step in steps:
+            made.views[0][0] = math.nan
+        return made
+
+    monkeypatch.setattr(Feed, "batch", batch)
+
+
+@pytest.mark.parametrize(("backbone", "batch_size"), [("convnet", 64), ("test_resnet", 16)])
+@pytest.mark.parametrize("method", METHODS)
+def test_defaults_stay_finite_and_learn(method, backbone, batch_size):
+    changes = {"method": method, "backbone": backbone, "batch_size": batch_size}
+    trainer = make_trainer(changes | {"epochs": 40 * batch_size // 64}, has_past=False, tiny=False)
+    losses = [trainer.step(step)[0]["loss"].item() for step in range(trainer.steps)]
+    assert trainer.is_finite()
+    assert np.mean(losses[-8:]) < np.mean(losses[:8]) - np.std(losses[-8:])
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "lars"])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_step_reads_nothing_back(method, optimizer):
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            seen.add(operation.__name__.split(".")[0])
+            return operation(*args, **(kwargs or {}))
+
+    seen = set()
+    trainer = make_trainer({"method": method, "optimizer": {"name": optimizer}})
+    with Watch():
+        trainer.step(0)
+    assert "convolution_backward" in seen
+    assert not seen & {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "equal"}
+
+
+@pytest.mark.parametrize("backbone", ["convnet", "resnet18", "test_efficientnet"])
+def test_the_frozen_copy_computes_what_the_original_does(backbone):
+    trainer = make_trainer({"backbone": backbone, "image_size": 32})
+    trainer.step(0)  # so that BatchNorm's statistics are not the identity
+    original = torch.nn.Sequential(trainer.method.backbone, trainer.method.projector).cpu()
+    images = torch.rand(4, 3, 32, 32)
+    batch = frozen_copy(original, torch.float32, batch_statistics=True)(images)
+    folded = frozen_copy(original, torch.float32)
+    torch.testing.assert_close(folded(images), original.eval()(images), atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(batch, original.train()(images))
+    assert not any(type(module) is torch.nn.BatchNorm2d for module in folded.modules())
+
+
+def test_cassle_holds_the_model_nearer_to_its_past():
+    def distillation_after(weight):
+        trainer = make_trainer(
+            {"method": "vicreg", "epochs": 20, "strategy_options": {"weight": weight}}
+        )
+        terms = [trainer.step(step)[0] for step in range(trainer.steps)]
+        return terms[-1]["distillation"].item() / weight
+
+    assert distillation_after(1.0) < distillation_after(1e-12) / 2
+
+
+def test_a_nan_batch_leaves_no_trace(tmp_path, photos, monkeypatch, capsys):
+    settings = TINY | {"method": "byol"}
+    poison(monkeypatch, {3})
+    everlearn.train(photos, tmp_path / "poisoned", settings=settings)
+    assert "Step 3 was not finite" in capsys.readouterr().err
+    assert metrics(tmp_path / "poisoned")[0]["skipped_steps"] == 1
+
+    real, last = Trainer.step, []
+    monkeypatch.setattr(
+        Trainer,
+        "step",
+        lambda self, n: last[-1] if n == 3 else last.append(real(self, n)) or last[-1],
+    )
+    everlearn.train(photos, tmp_path / "without", settings=settings)
+    assert_same(stored(tmp_path / "poisoned", 1), stored(tmp_path / "without", 1))
+
+
+def test_repeated_nans_stop_the_run_and_keep_a_good_checkpoint(tmp_path, photos, monkeypatch):
+    poison(monkeypatch, range(22, 99))
+    with pytest.raises(everlearn.EverlearnError, match="not finite"):
+        everlearn.train(photos, tmp_path / "run", settings=TINY, epochs=10)
+    monkeypatch.undo()
+    assert [line["step"] for line in metrics(tmp_path / "run")] == [20]
+    assert not everlearn.resume(tmp_path / "run").collapsed
+
+
+def test_collapse_is_announced_only_when_it_happens(tmp_path, photos, capsys):
+    assert not everlearn.train(photos, tmp_path / "healthy", settings=TINY).collapsed
+    said = capsys.readouterr().err
+    assert "collapsed" not in said
+    assert "will take about" in said
+    assert everlearn.train(
+        np.zeros((20, 16, 16), np.uint8), tmp_path / "flat", settings=TINY
+    ).collapsed
+    assert "has collapsed" in capsys.readouterr().err
+
+
+def test_every_task_takes_its_planned_steps_on_a_fresh_schedule(tmp_path, photos):
+    settings = TINY | {"optimizer": {"lr": 0.004, "warmup_epochs": 1}}
+    everlearn.train(photos, tmp_path / "run", settings=settings, epochs=8)
+    everlearn.update(tmp_path / "run", photos)
+    lines = metrics(tmp_path / "run")
+    assert [(line["version"], line["step"]) for line in lines] == [
+        (1, 20),
+        (1, 24),
+        (2, 20),
+        (2, 24),
+    ]
+    rates = [0.001 * (1 + math.cos(math.pi * (step - 3) / 21)) / 2 for step in (19, 23)]
+    assert [line["lr"] for line in lines] == pytest.approx(rates * 2)
+    assert set(lines[-1]["terms"]) - set(lines[0]["terms"]) == {"distillation"}
+
+
+def test_a_folder_smaller_than_a_batch(tmp_path):
+    pixels, _ = make_images(1, 5, seed=0)
+    assert everlearn.train(pixels, tmp_path / "run", epochs=3, batch_size=256).steps == 3
+    with pytest.raises(everlearn.EverlearnError, match="at least 2"):
+        everlearn.train(pixels[:1], tmp_path / "one")
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
