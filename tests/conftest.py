@@ -1,6 +1,9 @@
+from functools import cache
+
 import pytest
 from helpers import TINY, write_images
 from hypothesis import settings
+from tiny_models import save_family
 
 import everlearn
 
@@ -30,3 +33,9 @@ def run(tmp_path_factory, photos, other_photos):
 @pytest.fixture
 def float32(monkeypatch):
     monkeypatch.setenv("EVERLEARN_PRECISION", "float32")
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    """The folder of a tiny model, by family."""
+    return cache(lambda family: save_family(family, tmp_path_factory.mktemp(family)))

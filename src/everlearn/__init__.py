@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from everlearn.errors import EverlearnError
 
 if TYPE_CHECKING:
+    from everlearn.workflows.boosting import boost
     from everlearn.workflows.demonstration import demo
+    from everlearn.workflows.embedding import embed
     from everlearn.workflows.evaluating import evaluate
     from everlearn.workflows.experiments import experiment
     from everlearn.workflows.learning import resume, train, update
@@ -15,7 +17,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "EverlearnError",
+    "boost",
     "demo",
+    "embed",
     "evaluate",
     "experiment",
     "load",
@@ -27,7 +31,9 @@ __all__ = [
 
 # Verbs load on first use, so that `--help` does not wait for torch.
 _HOMES = {
+    "boost": "boosting",
     "demo": "demonstration",
+    "embed": "embedding",
     "evaluate": "evaluating",
     "experiment": "experiments",
     "load": "models",

@@ -12,6 +12,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Width = Annotated[int, Field(ge=2, le=65536)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Colour = tuple[float, float, float]
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -100,7 +101,7 @@ class Settings(Section):
     freeze_statistics: bool | None = None
     epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
     batch_size: Annotated[int, Field(ge=2, le=65536)] | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    seed: Seed = 0
     checkpoint_seconds: NonNegative = 30.0
     optimizer: OptimizerSettings = OptimizerSettings()
     views: ViewSettings = ViewSettings()

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from typer import Typer
 
-from everlearn.cli import learning
+from everlearn.cli import features, learning
 from everlearn.errors import EverlearnError
 
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
@@ -20,6 +20,7 @@ app = Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(learning.commands)
+app.add_typer(features.commands)
 
 
 def main() -> None:

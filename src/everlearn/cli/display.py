@@ -74,3 +74,27 @@ def evaluated(result: Any) -> None:
             f"Accuracy {result.accuracy:.2f}% on {result.test_count:,} items by "
             f"{result.protocol_description}."
         )
+
+
+def boosted(result: Any) -> None:
+    def row(candidate: Any) -> list[str]:
+        measured = ["not tried", "", ""]
+        if candidate.items:
+            gain = f"{candidate.gain:+.1f} ± {candidate.noise:.1f}"
+            measured = [f"{candidate.items:,}", points(candidate.accuracy), gain]
+        return [candidate.name, *measured, str(candidate.passes), "kept" * candidate.kept]
+
+    if result.candidates:
+        header = ["candidate", "items", "accuracy", "gain", "passes", ""]
+        table(header, map(row, result.candidates))
+        print("Leave-one-out accuracy. Gains are over plain; for '+' rows, over the blocks before.")
+    print(f"Recipe: {result.recipe}.")
+    print(f"Saved {result.encoder}: {result.width} wide, {result.passes} forward pass(es) an item.")
+
+
+def embedded(result: Any) -> None:
+    print(
+        f"Embedded {result.count:,} items at {result.items_per_second:,.1f} a second, and skipped "
+        f"{len(result.skipped):,}."
+    )
+    print(f"Saved {result.out}" + (f", with each row's id in {result.ids}" if result.ids else ""))

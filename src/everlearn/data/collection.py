@@ -36,7 +36,7 @@ class Collection:
     ids: Sequence[str]
     labels: Sequence[str | None]
     fetch: Callable[[Sequence[int]], Iterable[Any]]
-    """The undecoded items at some ascending rows."""
+    """The undecoded items at some ascending rows. One known to be bad is an UnreadableItem."""
     location: str | None = None
     """How to find it again from any folder. None for data in memory."""
 
@@ -135,7 +135,7 @@ class Reader(Generic[Sample]):
 
     def _attempt(self, item: Any) -> Sample | UnreadableItem:
         try:
-            return self.decode(item)
+            return item if isinstance(item, UnreadableItem) else self.decode(item)
         except UnreadableItem as error:
             return error
 

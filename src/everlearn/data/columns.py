@@ -7,8 +7,8 @@ from everlearn.data.collection import Modality
 from everlearn.errors import EverlearnError
 
 ITEM_NAMES = {
-    "image": ("image", "img"),
-    "audio": ("audio",),
+    "image": ("image", "img", "path", "file", "filename", "file_name"),
+    "audio": ("audio", "path", "file", "filename", "file_name"),
     "text": ("text", "sentence", "content"),
 }
 LABEL_NAMES = ("label", "fine_label", "labels", "category", "class", "intent", "target")
@@ -28,6 +28,15 @@ class ColumnChoice:
 
     item: str | None = None
     label: str | None = None
+
+    def count_known(self, names: Sequence[str], modality: Modality) -> int:
+        """For how many of item, label and id there is a column among `names`."""
+        roles = (
+            [self.item] if self.item else ITEM_NAMES[modality],
+            [self.label] if self.label else LABEL_NAMES,
+            ID_NAMES,
+        )
+        return sum(_find(names, wanted) is not None for wanted in roles)
 
     def settle(
         self, table: str, names: Sequence[str], candidates: Sequence[str], modality: Modality

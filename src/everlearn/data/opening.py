@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from everlearn.data.audio import is_audio
 from everlearn.data.collection import Collection, Modality, concatenate
 from everlearn.data.columns import ColumnChoice
 from everlearn.data.folders import is_litter, open_files, open_folder, walk
@@ -13,7 +14,11 @@ from everlearn.data.images import is_image
 from everlearn.data.memory import open_in_memory
 from everlearn.data.parquet import is_parquet, open_parquet
 from everlearn.data.public import PUBLIC_SETS, Split
+from everlearn.data.tables import is_table, open_table
+from everlearn.data.texts import is_text
 from everlearn.errors import EverlearnError
+
+IS_ITEM = {"image": is_image, "text": is_text, "audio": is_audio}
 
 Data = Any
 """A path, a glob, a public set's name, a list, an array, a data set, or (items, labels)."""
@@ -54,16 +59,21 @@ def matches(pattern: str) -> list[Path]:
     if found := [path for path in found if not is_litter(path.name)]:
         return found
     raise EverlearnError(
-        f"Nothing found at '{pattern}'. Give a folder, a file, a quoted glob, or one of: "
-        f"{', '.join(PUBLIC_SETS)}."
+        f"Nothing found at '{pattern}'. Give a folder, a file, a quoted glob, a list (in Python), "
+        f"or one of: {', '.join(PUBLIC_SETS)}."
     )
 
 
 def _open_path(path: Path, modality: Modality, choice: ColumnChoice) -> list[Collection]:
+    is_item = IS_ITEM[modality]
     if path.is_dir():
-        if len(files := open_folder(path, is_image)):
+        if len(files := open_folder(path, is_item)):
             return [files]
-        return [open_parquet(shard, modality, choice) for shard in walk(path) if is_parquet(shard)]
+        # For images and audio, a stray table in a folder is more likely notes than data.
+        tables = [f for f in walk(path) if is_parquet(f) or (modality == "text" and is_table(f))]
+        return [part for table in tables for part in _open_path(table, modality, choice)]
     if is_parquet(path):
         return [open_parquet(path, modality, choice)]
-    return [open_files(str(path), [str(path)], [None])] if is_image(path) else []
+    if is_table(path) or (modality == "text" and is_item(path)):
+        return [open_table(path, modality, choice)]
+    return [open_files(str(path), [str(path)], [None])] if is_item(path) else []

@@ -54,3 +54,14 @@ def first_of_each_class(labels: Sequence[object] | np.ndarray, shots: int) -> li
         if seen[label] <= shots:
             rows.append(row)
     return rows
+
+
+def stratified(labels: Sequence[object] | np.ndarray, count: int, seed: int) -> list[int]:
+    """`count` random rows, ascending, with each class in its proportion."""
+    members: dict[object, list[int]] = {}
+    for row in np.random.default_rng(seed).permutation(len(labels)).tolist():
+        members.setdefault(labels[row], []).append(row)
+    ranked = sorted(
+        ((n + 0.5) / len(rows), row) for rows in members.values() for n, row in enumerate(rows)
+    )
+    return sorted(row for _, row in ranked[:count])

@@ -28,6 +28,8 @@ class Embedded:
 class Encoder(ABC):
     modality: Modality
     device: torch.device
+    source: str | None = None
+    """The name or folder that loads it again."""
     chunk_size: int
     """How many samples to hold at once."""
     vote = Vote()
@@ -43,6 +45,8 @@ class Encoder(ABC):
 
     def stream(self, reader: Reader[Any]) -> Iterator[tuple[list[int], Tensor]]:
         """Rows and their vectors, a chunk at a time."""
+        if not len(reader.collection):
+            raise EverlearnError(f"There is nothing to encode in {reader.collection.name}.")
         with progress("Embedding", len(reader.collection), "items") as reach:
             for chunk in chunks(reader, self.chunk_size):
                 rows, samples = zip(*chunk, strict=True)
@@ -50,8 +54,6 @@ class Encoder(ABC):
                 reach(rows[-1] + 1)
 
     def embed_all(self, collection: Collection) -> Embedded:
-        if not len(collection):
-            raise EverlearnError(f"There is nothing to encode in {collection.name}.")
         reader = Reader(collection, self.prepare)
         rows, vectors = zip(*self.stream(reader), strict=True)
         return Embedded(torch.cat(vectors), [row for part in rows for row in part], reader.skipped)

@@ -8,6 +8,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
+from torch.nn.utils.parametrize import remove_parametrizations
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -24,17 +25,19 @@ def frozen_copy(network: Network, dtype: torch.dtype, batch_statistics: bool = F
 
 def freeze(network: Network, dtype: torch.dtype) -> Network:
     """Round the weights of matrix products once, where autocast would on every call."""
-    for module in network.modules():
+    for module in list(network.modules()):
+        for name in list(getattr(module, "parametrizations", ())):
+            remove_parametrizations(module, name)
         if type(module) in PRODUCTS:
             module.to(dtype)
     return network.requires_grad_(False)
 
 
-def fold_batch_norm(network: nn.Module) -> None:
+def fold_batch_norm(network: nn.Module, keep: nn.Module | None = None) -> None:
     for parent in list(network.modules()):
         for first, second in _chained(parent):
             product, norm = getattr(parent, first), getattr(parent, second)
-            kinds = (type(product), type(norm))
+            kinds = (type(product), type(norm)) if product is not keep else None
             if kinds == (nn.Conv2d, nn.BatchNorm2d) and norm.track_running_stats:
                 setattr(parent, first, fuse_conv_bn_eval(product, norm))
             elif kinds == (nn.Linear, nn.BatchNorm1d) and norm.track_running_stats and norm.affine:

@@ -14,6 +14,10 @@ class Preprocessing(Section):
 
     size: int
     resize: int
+    squash: bool = False
+    """Resize both sides to `resize`, whatever the shape."""
+    round_down: bool = False
+    """Where the centre falls between pixels: transformers rounds down, torchvision to even."""
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     mean: Colour
     std: Colour
@@ -24,8 +28,8 @@ class Preprocessing(Section):
         # Only the part that is kept is resampled, so a panorama costs no more than a square.
         spans = []
         for side in image.size:
-            resized = int(self.resize * side / min(image.size))
-            start = round((resized - self.size) / 2)
+            resized = self.resize if self.squash else int(self.resize * side / min(image.size))
+            start = (int if self.round_down else round)((resized - self.size) / 2)
             spans.append((start * side / resized, (start + self.size) * side / resized))
         (left, right), (top, bottom) = spans
         resampling = Image.Resampling[self.interpolation.upper()]

@@ -36,6 +36,15 @@ def nearest(bank: Tensor, queries: Tensor, k: int, metric: str = "cosine") -> tu
     return torch.cat(all_scores) + query_bias[:, None], torch.cat(all_rows)
 
 
+def nearest_others(vectors: Tensor, k: int, metric: str = "cosine") -> tuple[Tensor, Tensor]:
+    """`nearest` for each of `vectors` among the rest."""
+    scores, rows = nearest(vectors, vectors, k + 1, metric)
+    # Among duplicates, a row need not come first in its own list, or be in it at all.
+    is_own = rows == torch.arange(len(rows), device=rows.device)[:, None]
+    others = is_own.byte().argsort(dim=1, stable=True)[:, :-1]
+    return scores.gather(1, others), rows.gather(1, others)
+
+
 def count_votes(scores: Tensor, labels: Tensor, classes: int, vote: Vote) -> Tensor:
     """The winning class among each row's first k neighbours. Ties go to the lowest number."""
     scores, labels = scores[:, : vote.k], labels[:, : vote.k]

@@ -7,7 +7,7 @@ import numpy as np
 from everlearn import storage
 from everlearn.data.splits import spaced
 from everlearn.encoders.backbone import Backbone
-from everlearn.encoders.images import ImageEncoder
+from everlearn.encoders.images import backbone_encoder
 from everlearn.evaluation.health import collapse_message, measure_health
 from everlearn.hardware import choose_device
 from everlearn.progress import log
@@ -77,7 +77,7 @@ def _train_version(run: Run, plan: Plan, version: int, forecast: Forecast) -> No
     strategy.end_task(method, feed)
 
     sample = rows[spaced(len(rows), HEALTH_SAMPLE)]
-    vectors = ImageEncoder(method.backbone).embed_source(staged.source(PLAIN, device), sample)
+    vectors = backbone_encoder(method.backbone).embed_source(staged.source(PLAIN, device), sample)
     if (health := measure_health(vectors)).collapsed:
         log.warning(collapse_message(health))
     with storage.atomic(run.version_folder(version)) as draft:

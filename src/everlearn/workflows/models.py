@@ -1,31 +1,92 @@
 """From whatever a user calls MODEL to an encoder."""
 
 import os
+import re
 from pathlib import Path
+from typing import Any
+
+from torch import nn
 
 from everlearn.encoders.backbone import ENCODER_FORMAT, Backbone
 from everlearn.encoders.base import Encoder
-from everlearn.encoders.images import ImageEncoder
+from everlearn.encoders.hub import open_pretrained, wrap_module
+from everlearn.encoders.images import backbone_encoder
+from everlearn.encoders.network import NetworkEncoder
 from everlearn.errors import EverlearnError
+from everlearn.gradients.boosted import BOOSTED_FORMAT, BoostedEncoder, Description
 from everlearn.storage import PathLike
-from everlearn.training.run import Run
+from everlearn.training.run import RUN_FORMAT, Run
 
-Model = PathLike | Encoder
+Model = PathLike | nn.Module | Encoder
+
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
-def load(model: Model) -> Encoder:
-    """Open a run (its newest version), or `RUN@2` for one version of it."""
+def load(
+    model: Model,
+    *,
+    layer: str | None = None,
+    preprocessing: Any = None,
+    backbone: Model | None = None,
+) -> Encoder:
+    """Open a run, `RUN@2`, a boosted encoder, a Hugging Face name or folder, or a module.
+
+    `layer` is the one whose gradient `boost` takes. `preprocessing` goes with a module. `backbone`
+    stands in for the one that a boosted encoder names, if that has moved or was a module.
+    """
     if isinstance(model, Encoder):
         return model
-    return ImageEncoder(Backbone.load(version_folder(os.fspath(model))))
+    if isinstance(model, nn.Module) or not BOOSTED_FORMAT.holds(folder := Path(model).expanduser()):
+        return load_network(model, layer, preprocessing)
+    saved = Description.read(folder)
+    if backbone is None:
+        backbone = saved.backbone
+        if backbone is None or (Path(backbone).is_absolute() and not Path(backbone).exists()):
+            raise EverlearnError(
+                f"{folder} was made from {backbone or 'a module in Python'}, which is not at hand. "
+                f"Put its new place in {BOOSTED_FORMAT.filename}, or use load(..., backbone=...)."
+            )
+    return BoostedEncoder.load(folder, load_network(backbone, saved.layer, preprocessing))
 
 
-def version_folder(name: str) -> Path:
+def load_network(
+    model: Model, layer: str | None = None, preprocessing: Any = None
+) -> NetworkEncoder:
+    """Any model but a boosted one."""
+    if isinstance(model, NetworkEncoder):
+        if layer not in (None, model.named_layer):
+            raise EverlearnError("Name the layer when loading: everlearn.load(model, layer=...).")
+        return model
+    if isinstance(model, nn.Module):
+        return wrap_module(model, preprocessing, layer)
+    if isinstance(model, Encoder) or BOOSTED_FORMAT.holds(Path(model).expanduser()):
+        raise EverlearnError("That encoder is already boosted. Give the model it was made from.")
+
+    name = os.fspath(model)
+    path, encoder = Path(name).expanduser(), None
+    if folder := _version_folder(name):
+        name = str(folder.resolve())
+        encoder = backbone_encoder(Backbone.load(folder), layer)
+    elif (path / "config.json").is_file():
+        name = str(path.resolve())
+    elif path.exists() or not HUB_NAME.fullmatch(name):
+        raise EverlearnError(
+            f"{name} {'is not a model' if path.exists() else 'does not exist'}. Give a run, a "
+            "folder written by boost, or a Hugging Face name."
+        )
+    opened = encoder or open_pretrained(name, layer)
+    opened.source = name
+    return opened
+
+
+def _version_folder(name: str) -> Path | None:
     path = Path(name).expanduser()
     if ENCODER_FORMAT.holds(path):
         return path
     before, _, number = name.rpartition("@")
     numbered = bool(before) and number.isdecimal() and not path.exists()
+    if not numbered and not RUN_FORMAT.holds(path):
+        return None
     run = Run.open(before if numbered else name)
     if not run.versions:
         raise EverlearnError(

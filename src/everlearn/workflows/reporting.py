@@ -12,7 +12,7 @@ from everlearn.data.collection import Collection, Reader, concatenate
 from everlearn.data.images import decode_image
 from everlearn.data.opening import Data, open_data
 from everlearn.errors import EverlearnError
-from everlearn.evaluation.neighbours import nearest
+from everlearn.evaluation.neighbours import nearest_others
 from everlearn.progress import log
 from everlearn.storage import PathLike
 from everlearn.training.run import Run
@@ -94,11 +94,8 @@ def _gallery(run: Run, shown: Collection) -> Gallery:
     embedded = load(run.folder).embed_all(sample)
     sample, vectors = sample.select(embedded.rows), embedded.vectors
     queries = np.random.default_rng(0).permutation(len(sample))[:QUERIES].tolist()
-    found = nearest(vectors, vectors[queries], NEIGHBOURS + 1)[1].tolist()
-    strips = [
-        [query, *[row for row in rows if row != query][:NEIGHBOURS]]
-        for query, rows in zip(queries, found, strict=True)
-    ]
+    neighbours = nearest_others(vectors, NEIGHBOURS)[1]
+    strips = [[query, *neighbours[query].tolist()] for query in queries]
 
     def thumbnail(item: Any) -> Any:
         image = decode_image(item, THUMBNAIL_SIDE)

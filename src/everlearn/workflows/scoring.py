@@ -6,7 +6,7 @@ import numpy as np
 
 from everlearn.data.splits import first_of_each_class
 from everlearn.encoders.backbone import Backbone
-from everlearn.encoders.images import ImageEncoder
+from everlearn.encoders.images import backbone_encoder
 from everlearn.evaluation.probes import Probe, percent_by_group
 from everlearn.settings import Settings
 from everlearn.training.run import Run
@@ -15,7 +15,7 @@ from everlearn.workflows.staging import PLAIN, Staged
 
 def score(backbone: Backbone, run: Run, settings: Settings) -> dict[str, Any]:
     """Fit one probe on all classes, and score each column's test images with it."""
-    encoder = ImageEncoder(backbone)  # a frozen copy, so these images cannot reach BatchNorm
+    encoder = backbone_encoder(backbone)
     train, test = Staged.open(run.pending / "train"), Staged.open(run.pending / "test")
     rows = np.arange(len(train.labels))
     if settings.shots:

@@ -1,0 +1,62 @@
+"""Any clip a user has, as mono samples at one rate."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import soxr
+
+from everlearn.errors import UnreadableItem, first_line
+
+SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".m4a"}
+MOST_CHANNELS = 32
+
+
+def is_audio(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def decode_audio(item: Any, rate: int, most_seconds: float) -> np.ndarray:
+    """Decode the start of a path, bytes, (samples, their rate), or samples already at `rate`."""
+    try:
+        if isinstance(item, bytes | str | os.PathLike):
+            samples, own_rate = _read(item, most_seconds)
+        else:
+            given, own_rate = item if isinstance(item, tuple) else (item, rate)
+            samples = _from_array(np.asarray(given))[: int(most_seconds * own_rate)]
+        if not samples.size:
+            raise UnreadableItem("the clip is empty")
+        if not np.isfinite(samples).all():
+            raise UnreadableItem("some samples are NaN or infinite")
+        mono = samples.mean(axis=1, dtype=np.float32)
+        return mono if own_rate == rate else soxr.resample(mono, own_rate, rate)
+    except soundfile.LibsndfileError as error:
+        reason = error.error_string.rstrip(".")
+        raise UnreadableItem(f"not readable as WAV, FLAC, MP3 or OGG ({reason})") from None
+    except (OSError, ValueError, TypeError) as error:
+        raise UnreadableItem(first_line(error)) from None
+
+
+def _read(item: bytes | str | os.PathLike[str], most_seconds: float) -> tuple[np.ndarray, int]:
+    with io.BytesIO(item) if isinstance(item, bytes) else Path(item).open("rb") as stream:
+        if not stream.read(1):
+            raise UnreadableItem("the file is empty")
+        stream.seek(0)
+        with soundfile.SoundFile(stream, "r") as file:
+            frames = int(most_seconds * file.samplerate)
+            return file.read(frames, "float32", always_2d=True), file.samplerate
+
+
+def _from_array(samples: np.ndarray) -> np.ndarray:
+    if samples.ndim == 1:
+        samples = samples[:, None]
+    elif samples.ndim != 2 or min(samples.shape) > MOST_CHANNELS:
+        raise UnreadableItem(f"shape {samples.shape} is not samples, or samples by channels")
+    elif samples.shape[0] < samples.shape[1]:
+        samples = samples.T
+    if samples.dtype.kind == "i":
+        return samples / -float(np.iinfo(samples.dtype).min)
+    return samples

@@ -1,0 +1,138 @@
+"""CSV, TSV and JSON Lines, as people save them."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from everlearn.data.collection import Collection, Modality
+from everlearn.data.columns import ColumnChoice, as_label
+from everlearn.data.texts import LARGEST_FILE, read_text
+from everlearn.errors import EverlearnError, UnreadableItem
+
+DELIMITED = {".csv", ".tsv", ".tab"}
+JSON_LINES = {".jsonl", ".ndjson", ".json"}
+DELIMITERS = ",;\t|"
+LINES_TO_FIND_HEADER = 30
+
+Row = dict[str, Any] | UnreadableItem
+
+csv.field_size_limit(LARGEST_FILE)
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in DELIMITED | JSON_LINES
+
+
+def open_table(path: Path, modality: Modality, choice: ColumnChoice) -> Collection:
+    """For images and audio, the item column holds paths from the table's folder."""
+    try:
+        text = read_text(path)
+    except UnreadableItem as error:
+        raise EverlearnError(f"{path} cannot be read: {error}.") from None
+    if path.suffix.lower() in JSON_LINES:
+        names = list({name: 0 for row in _json_rows(text) if isinstance(row, dict) for name in row})
+        if not names:
+            raise EverlearnError(f"{path} is not JSON Lines. Put one JSON object on each line.")
+        rows = _json_rows(text)
+    else:
+        names, rows = _delimited(path, text, modality, choice)
+    columns = choice.settle(str(path), names, names, modality)
+
+    ids, labels, items = [], [], []
+    for number, row in enumerate(rows):
+        cells = row if isinstance(row, dict) else {columns.item: row}
+        item, fallback = cells.get(columns.item), f"{path}#{number}"
+        if modality != "text" and isinstance(item, str):
+            item = fallback = str(path.parent / item.strip())
+        ids.append(as_label(cells.get(columns.id or "")) or fallback)
+        labels.append(as_label(cells.get(columns.label or "")))
+        items.append(item)
+    return Collection(str(path), ids, labels, lambda wanted: (items[row] for row in wanted))
+
+
+def _json_rows(text: str) -> Iterator[Row]:
+    for number, line in enumerate(text.split("\n"), start=1):
+        if line.strip():
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
+                row = None
+            yield (
+                row if isinstance(row, dict) else UnreadableItem(f"line {number} is not an object")
+            )
+
+
+def _delimited(
+    path: Path, text: str, modality: Modality, choice: ColumnChoice
+) -> tuple[list[str], Iterator[Row]]:
+    stream = io.StringIO(text, newline="")
+    top = list(islice(stream, LINES_TO_FIND_HEADER))
+    line, delimiter, names = _find_header(path, top, modality, choice)
+    stream.seek(sum(map(len, top[: line + 1])))
+    if len(set(filter(None, names))) < len(list(filter(None, names))):
+        raise EverlearnError(f"{path} names a column twice, on line {line + 1}. Rename one.")
+    quoting: Any = csv.QUOTE_MINIMAL
+    if (delimiter == "\t" or len(names) == 1) and not _is_well_quoted(stream, delimiter):
+        quoting = csv.QUOTE_NONE  # such files are often written with no quoting at all
+
+    def rows() -> Iterator[Row]:
+        reader = csv.reader(stream, delimiter=delimiter, strict=True, quoting=quoting)
+        start = line + 2
+        try:
+            for cells in reader:
+                if len(names) == 1:
+                    cells = [delimiter.join(cells)]
+                if "".join(cells[len(names) :]).strip():
+                    yield UnreadableItem(
+                        f"line {start} has more cells than the header; put quotes around a text "
+                        f"that holds {delimiter!r}"
+                    )
+                elif "".join(cells).strip():
+                    yield {name: cell for name, cell in zip(names, cells, strict=False) if name}
+                start = line + 2 + reader.line_num
+        except csv.Error as error:
+            raise EverlearnError(
+                f"{path} has a stray quote in the row that starts on line {start} ({error}). "
+                'Close it, or write it as "" inside a quoted cell.'
+            ) from None
+
+    return [name for name in names if name], rows()
+
+
+def _find_header(
+    path: Path, top: list[str], modality: Modality, choice: ColumnChoice
+) -> tuple[int, str, list[str]]:
+    """The first line with a column name that we know, and the delimiter that shows it."""
+    readings = [
+        (line, delimiter, [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter))])
+        for line, text in enumerate(top)
+        for delimiter in DELIMITERS
+    ]
+    known = partial(choice.count_known, modality=modality)
+    headers = [reading for reading in readings if known(reading[2])]
+    if not headers:
+        first = next((text.strip() for text in top if text.strip()), "")
+        wanted = f"a column '{choice.item}'" if choice.item else f"an obvious {modality} column"
+        raise EverlearnError(
+            f"{path} has no header with {wanted}; it starts with {first[:80]!r}. Call the column "
+            f"'{modality}', or name it with --text-column."
+        )
+    # A title may be one known word, such as 'Text'. The real header then knows more of them.
+    return max(headers, key=lambda header: (known(header[2]), -header[0], len(header[2])))
+
+
+def _is_well_quoted(stream: io.StringIO, delimiter: str) -> bool:
+    start = stream.tell()
+    try:
+        for _ in csv.reader(stream, delimiter=delimiter, strict=True):
+            pass
+    except csv.Error:
+        return False
+    finally:
+        stream.seek(start)
+    return True

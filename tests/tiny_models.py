@@ -1,0 +1,109 @@
+"""Small random models of each supported family, saved as users would find them."""
+
+import numpy as np
+import torch
+import transformers as hf
+from helpers import make_images
+from PIL import Image
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+WORDS = [f"w{number}" for number in range(60)]
+SIZES = {
+    "hidden_size": 32,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 2,
+    "intermediate_size": 48,
+}
+VISION = SIZES | {"image_size": 32, "patch_size": 8}
+TEXT = SIZES | {"vocab_size": 64, "max_position_embeddings": 42, "initializer_range": 0.2}
+CROP = {"size": {"shortest_edge": 37}, "crop_size": {"height": 32, "width": 32}}
+
+
+def tokenizer():
+    vocabulary = {word: n for n, word in enumerate(["[UNK]", "[PAD]", "[CLS]", "[SEP]", *WORDS])}
+    backend = Tokenizer(models.WordLevel(vocabulary, "[UNK]"))
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    backend.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    special = {"pad_token": "[PAD]", "cls_token": "[CLS]", "unk_token": "[UNK]"}
+    return hf.PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=40, **special)
+
+
+def whisper_config():
+    layers = {"encoder_layers": 2, "decoder_layers": 1, "max_source_positions": 50}
+    heads = {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
+    return hf.WhisperConfig(d_model=32, encoder_ffn_dim=48, decoder_ffn_dim=8, **layers, **heads)
+
+
+FAMILIES = {
+    "vit": lambda: (hf.ViTConfig(**VISION), hf.ViTImageProcessor(size={"height": 32, "width": 32})),
+    "dinov2": lambda: (hf.Dinov2Config(**VISION), hf.BitImageProcessor(**CROP)),
+    "clip": lambda: (
+        hf.CLIPConfig(vision_config=VISION, text_config=SIZES, projection_dim=24),
+        hf.CLIPImageProcessor(**CROP),
+    ),
+    "resnet": lambda: (
+        hf.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1], layer_type="basic"),
+        hf.ConvNextImageProcessor(size={"shortest_edge": 32}),
+    ),
+    "bert": lambda: (hf.BertConfig(**TEXT), tokenizer()),
+    "roberta": lambda: (hf.RobertaConfig(**TEXT), tokenizer()),
+    "mpnet": lambda: (hf.MPNetConfig(**TEXT), tokenizer()),
+    "distilbert": lambda: (
+        hf.DistilBertConfig(vocab_size=64, dim=32, n_layers=2, n_heads=2),
+        tokenizer(),
+    ),
+    "t5": lambda: (
+        hf.T5Config(vocab_size=64, d_model=32, d_kv=8, d_ff=48, num_layers=2),
+        tokenizer(),
+    ),
+    "wav2vec2": lambda: (
+        hf.Wav2Vec2Config(**SIZES, conv_dim=(8,) * 7, num_conv_pos_embeddings=16),
+        hf.Wav2Vec2FeatureExtractor(),
+    ),
+    "whisper": lambda: (whisper_config(), hf.WhisperFeatureExtractor(chunk_length=1)),
+    "ast": lambda: (
+        hf.ASTConfig(**SIZES, max_length=64, num_mel_bins=32),
+        hf.ASTFeatureExtractor(max_length=64, num_mel_bins=32),
+    ),
+}
+
+
+def save_family(name, folder):
+    torch.manual_seed(0)
+    config, processor = FAMILIES[name]()
+    hf.AutoModel.from_config(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
+
+
+def make_texts(classes, each, seed):
+    """Mostly shared words, with a few that belong to the class."""
+    rng = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(classes), each)
+    texts = [
+        " ".join(
+            rng.permutation(
+                [
+                    *rng.choice(WORDS[30:], rng.integers(1, 9)),
+                    *rng.choice(WORDS[3 * n : 3 * n + 3], 2),
+                ]
+            )
+        )
+        for n in labels
+    ]
+    return texts, labels
+
+
+def tone(hertz, seconds, rate=16000):
+    time = np.arange(int(seconds * rate)) / rate
+    return (0.3 * np.sin(2 * np.pi * hertz * time) * np.hanning(len(time))).astype(np.float32)
+
+
+def items_for(modality, count=4):
+    """Items of unequal sizes."""
+    if modality == "text":
+        return make_texts(count, 1, seed=0)[0]
+    if modality == "audio":
+        return [tone(300 + 170 * n, 0.2 + 0.1 * (n % 3)) for n in range(count)]
+    pixels, _ = make_images(count, 1, seed=0, side=64)
+    return [Image.fromarray(image[: 64 - 7 * (n % 3)]) for n, image in enumerate(pixels)]
