@@ -1,21 +1,13 @@
 """What the benchmarks share."""
 
-import json
 import os
 import platform
-import subprocess
-import sys
 import time
 
 import torch
 
 from everlearn.hardware import choose_device, choose_dtype
 
-# The allocator settings that everlearn applies to itself. Peers get them too.
-KEEP_FREED_MEMORY = {
-    "MALLOC_MMAP_THRESHOLD_": str(64 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-}
 # Stops lightly asking its makers' server for the newest version when it is imported.
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"
 
@@ -35,15 +27,6 @@ def best_seconds(contenders, repeats):
             work()
             best[name] = min(best[name], now() - started)
     return best
-
-
-def in_own_process(script, *arguments):
-    """Run a script, and return the JSON on its last line."""
-    command = [sys.executable, str(script), *map(str, arguments)]
-    done = subprocess.run(
-        command, env=os.environ | KEEP_FREED_MEMORY, stdout=subprocess.PIPE, text=True, check=True
-    )
-    return json.loads(done.stdout.splitlines()[-1])
 
 
 def machine():

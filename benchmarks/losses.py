@@ -1,12 +1,13 @@
 """VICReg and Barlow Twins with backward, beside lightly: python benchmarks/losses.py"""
 
+import itertools
 from functools import partial
 
 import torch
 from common import best_seconds, machine
 from lightly.loss import BarlowTwinsLoss, VICRegLoss
 
-from everlearn.hardware import choose_device, keep_freed_memory, mixed_precision
+from everlearn.hardware import PRECISIONS, choose_device, keep_freed_memory, mixed_precision
 from everlearn.losses.redundancy import barlow_twins, invariance, variance_and_covariance
 
 
@@ -20,36 +21,32 @@ def barlow(a, b):
     return on_diagonal + 0.005 * off_diagonal
 
 
-def with_backward(loss, a, b, dtype):
-    with mixed_precision(a.device, dtype):
+def with_backward(loss, a, b):
+    """The inputs have the precision that a projector would give them."""
+    with mixed_precision(a.device, a.dtype):
         value = loss(a, b)
     torch.autograd.grad(value, (a, b))
+    return value.item()
 
 
 def main():
     keep_freed_memory()
     torch.manual_seed(0)
     print(machine())
-    print("| Loss | D | everlearn, ms | lightly float32 | lightly bf16 | Ratio | Difference |")
-    print("|---|---|---|---|---|---|---|")
-    for name, ours, theirs in [
-        ("VICReg", vicreg, VICRegLoss()),
-        ("Barlow Twins", barlow, BarlowTwinsLoss()),
-    ]:
-        for width in (2048, 8192):
-            a = torch.randn(256, width, device=choose_device())
-            a, b = a.requires_grad_(), (a.detach() + torch.randn_like(a)).requires_grad_()
-            contenders = {
-                "ours": partial(with_backward, ours, a, b, torch.bfloat16),
-                "float32": partial(with_backward, theirs, a, b, torch.float32),
-                "bf16": partial(with_backward, theirs, a, b, torch.bfloat16),
-            }
-            mine, *peer = (1000 * s for s in best_seconds(contenders, 16384 // width + 1).values())
-            difference = abs(ours(a, b) / theirs(a, b) - 1).item()
-            print(
-                f"| {name} | {width} | {mine:.1f} | {peer[0]:.0f} | {peer[1]:.0f} | "
-                f"{min(peer) / mine:.1f}× | {difference:.0e} |"
-            )
+    print("| Loss | D | Precision | everlearn, ms | lightly, ms | Ratio | Error, ours | theirs |")
+    print("|---|---|---|---|---|---|---|---|")
+    losses = [("VICReg", vicreg, VICRegLoss()), ("Barlow Twins", barlow, BarlowTwinsLoss())]
+    for (name, ours, theirs), width in itertools.product(losses, (2048, 8192)):
+        a = torch.randn(256, width, device=choose_device())
+        b = a + torch.randn_like(a)
+        exact = theirs(a, b).item()
+        for precision, dtype in PRECISIONS.items():
+            inputs = [z.to(dtype).detach().requires_grad_() for z in (a, b)]
+            work = {loss: partial(with_backward, loss, *inputs) for loss in (ours, theirs)}
+            mine, peer = (1000 * s for s in best_seconds(work, 10 if width < 4096 else 2).values())
+            errors = " | ".join(f"{abs(job() / exact - 1):.0e}" for job in work.values())
+            times = f"{mine:.1f} | {peer:.1f} | {peer / mine:.1f}×"
+            print(f"| {name} | {width} | {precision} | {times} | {errors} |")
 
 
 if __name__ == "__main__":

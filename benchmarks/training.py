@@ -2,8 +2,8 @@
 
     python benchmarks/training.py 'cifar100/train-*'
 
-Both sides train the same backbone, projector and predictor, on the same augmentation and batch,
-each in its own process. lightly has no CaSSLe, so its side is the loop that its user would write.
+Both sides train the same backbone, projector and predictor, on the same augmentation and batch.
+lightly has no CaSSLe, so its side is the loop that its user would write.
 It gets decoded images in memory, bf16, channels-last, fused AdamW, a frozen copy in evaluation
 mode, everlearn's allocator settings, and the best of several worker and thread counts.
 """
@@ -14,17 +14,19 @@ import itertools
 import json
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import torch
-from common import in_own_process, machine, now
+from common import machine, now
 from torch import nn
 
 import everlearn
 from everlearn.data.collection import Reader
 from everlearn.data.images import decode_image
 from everlearn.data.opening import open_data
-from everlearn.hardware import choose_device, choose_dtype, mixed_precision
+from everlearn.hardware import choose_device, choose_dtype, keep_freed_memory, mixed_precision
 from everlearn.recipes.automatic import choose_network
 from everlearn.recipes.loading import load_settings
 from everlearn.training.learner import Learner
@@ -47,9 +49,9 @@ def images_for(arguments):
     return list(itertools.islice(itertools.cycle(images), arguments.steps * arguments.batch_size))
 
 
-def time_everlearn(arguments):
+def time_everlearn(arguments, images):
     """What `update` reports: it includes logging, snapshots and its own warm-up."""
-    images = images_for(arguments)
+    torch.set_num_threads(os.cpu_count())
     with tempfile.TemporaryDirectory() as folder:
         run, first = Path(folder) / "run", images[: WARM_UP_STEPS * arguments.batch_size]
         everlearn.train(first, run, recipe=arguments.recipe, settings=changes(arguments))
@@ -76,14 +78,17 @@ def lightly_losses(method):
     return own, own
 
 
-def time_lightly(arguments):
+def time_lightly(arguments, images, workers, threads):
     from lightly.transforms import SimCLRTransform
 
-    torch.set_num_threads(arguments.threads)
+    torch.set_num_threads(threads)
     device = choose_device()
     settings = choose_network(load_settings(arguments.recipe, changes(arguments)), 32, device)
     learner, views = Learner.build(settings), settings.views
     model = nn.Sequential(learner.method.backbone.network, learner.method.projector).to(device)
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d):
+            module.__class__ = nn.Conv2d  # the same shapes, in torch's own layer
     predictor = learner.strategy.predictor.to(device)
     frozen = copy.deepcopy(model).train(settings.strategy_options["batch_statistics"])
     optimizer = torch.optim.AdamW([*model.parameters(), *predictor.parameters()], fused=True)
@@ -99,14 +104,13 @@ def time_lightly(arguments):
         random_gray_scale=views.grey,
         gaussian_blur=0,
     )
-    images = images_for(arguments)
     # Extra batches at the end, so that workers are as busy in the last timed step as in the first.
-    spare = (WARM_UP_STEPS + 2 * arguments.workers) * arguments.batch_size
+    spare = (WARM_UP_STEPS + 2 * workers) * arguments.batch_size
     loader = torch.utils.data.DataLoader(
         Transformed(images + list(itertools.islice(itertools.cycle(images), spare)), transform),
         arguments.batch_size,
         shuffle=True,
-        num_workers=arguments.workers,
+        num_workers=workers,
         pin_memory=device.type == "cuda",
     )
     for step, batch in enumerate(
@@ -127,68 +131,37 @@ def time_lightly(arguments):
     return arguments.steps * arguments.batch_size / (now() - started)
 
 
-def compare(data, recipe, method, steps, batch_size=256, rounds=1):
-    """Each side's best round. Sides take turns, so a slow spell hits them alike."""
-
-    def measure(*side):
-        shared = [
-            "--recipe",
-            recipe,
-            "--method",
-            method,
-            "--steps",
-            steps,
-            "--batch-size",
-            batch_size,
-        ]
-        return in_own_process(__file__, data, *shared, "--side", *side)
-
-    cores = os.cpu_count()
-    layouts = [(cores, cores), (cores - 1, 1)]
-    if choose_device().type == "cpu":
-        layouts += [(0, cores), (1, cores)]
+def compare(arguments):
+    """Sides take turns, and the ratio is the median over rounds, so slow spells cancel."""
+    keep_freed_memory()
+    images, cores = images_for(arguments), os.cpu_count()
+    layouts = [(cores, cores), (cores - 1, 1)] + [(0, cores)] * (choose_device().type == "cpu")
     sides = {
-        f"{workers} workers, {threads} threads": (
-            "lightly",
-            "--workers",
-            workers,
-            "--threads",
-            threads,
-        )
-        for workers, threads in layouts
+        f"lightly, {w} workers, {t} threads": partial(time_lightly, workers=w, threads=t)
+        for w, t in layouts
     }
-    sides["everlearn"] = ("everlearn",)
-    rates = [{name: measure(*side) for name, side in sides.items()} for _ in range(rounds)]
-    peer = {name: max(rate[name] for rate in rates) for name in sides}
-    ours = peer.pop("everlearn")
+    sides["everlearn"] = time_everlearn
+    rounds = [
+        {name: side(arguments, images) for name, side in sides.items()}
+        for _ in range(arguments.rounds)
+    ]
+    rates = {name: median(rate[name] for rate in rounds) for name in sides}
+    best_peer = max(rates.keys() - {"everlearn"}, key=rates.get)
+    ratios = [rate["everlearn"] / rate[best_peer] for rate in rounds]
     return {
         "machine": machine(),
-        "everlearn": ours,
-        "lightly": peer,
-        "ratio": ours / max(peer.values()),
+        "images a second": rates,
+        "ratio": median(ratios),
+        "ratios": ratios,
     }
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("--recipe", default="cifar100-quick")
-    parser.add_argument("--method", default="simclr", choices=["vicreg", "barlow", "simclr"])
-    parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument("--batch-size", type=int, default=256)
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--side", choices=["everlearn", "lightly"], help="time one side only")
-    parser.add_argument("--workers", type=int, default=0)
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    given = parser.parse_args()
-    if given.side:
-        print(json.dumps((time_lightly if given.side == "lightly" else time_everlearn)(given)))
-    else:
-        result = compare(
-            given.data, given.recipe, given.method, given.steps, given.batch_size, given.rounds
-        )
-        print(json.dumps(result, indent=1))
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--recipe", default="cifar100-quick")
+    parser.add_argument("--method", default="simclr", choices=["simclr", "vicreg", "barlow"])
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--batch-size", type=int, default=256)
+    parser.add_argument("--rounds", type=int, default=3)
+    print(json.dumps(compare(parser.parse_args()), indent=1))

@@ -10,6 +10,7 @@ from helpers import TINY, assert_same, make_images, make_trainer, stored
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import everlearn
+from everlearn.encoders.convolution import SmallMapConv2d
 from everlearn.encoders.freezing import frozen_copy
 from everlearn.methods import METHODS
 from everlearn.training.trainer import Trainer
@@ -141,3 +142,14 @@ def test_a_folder_smaller_than_a_batch(tmp_path):
     with pytest.raises(everlearn.EverlearnError, match="at least 2"):
         everlearn.train(pixels[:1], tmp_path / "one")
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+@pytest.mark.parametrize(("kernel", "stride", "side"), [(3, 2, 8), (3, 2, 7), (1, 1, 4)])
+def test_the_small_map_convolution_has_torchs_gradients(kernel, stride, side):
+    layer = SmallMapConv2d(5, 6, kernel, stride, kernel // 2, bias=False)
+    maps = torch.randn(3, 5, side, side, requires_grad=True)
+    ours, stock = (
+        torch.autograd.grad(forward(layer, maps).sin().sum(), (maps, layer.weight))
+        for forward in (SmallMapConv2d.forward, torch.nn.Conv2d.forward)
+    )
+    torch.testing.assert_close(ours, stock)

@@ -5,6 +5,7 @@ import re
 
 from torch import nn
 
+from everlearn.encoders.convolution import PLAIN_CONVOLUTIONS
 from everlearn.errors import EverlearnError
 from everlearn.registry import unknown_name
 
@@ -16,7 +17,7 @@ FINGERPRINT_VALUES = 4096
 
 
 def _has_factored_gradient(module: nn.Module) -> bool:
-    if type(module) is nn.Conv2d:
+    if isinstance(module, nn.Conv2d) and type(module) in PLAIN_CONVOLUTIONS:
         padded_plainly = module.padding_mode == "zeros" and not isinstance(module.padding, str)
         return module.groups == 1 and padded_plainly
     # The subclass inside nn.MultiheadAttention is never called, so its input cannot be seen.

@@ -2,6 +2,8 @@
 
 from torch import Tensor, nn
 
+from everlearn.encoders.convolution import SmallMapConv2d
+
 WIDTH = 512
 
 
@@ -9,7 +11,7 @@ class SpatialMean(nn.Module):
     """Unlike AdaptiveAvgPool2d, its gradient stays channels-last."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        return maps.permute(0, 2, 3, 1).mean((1, 2))
+        return maps.permute(0, 2, 3, 1).sum((1, 2)) / maps.shape[2:].numel()
 
 
 def convnet(image_size: int) -> nn.Sequential:
@@ -20,7 +22,8 @@ def convnet(image_size: int) -> nn.Sequential:
         layers.insert(2, (64, 3, 2))
     stages, before = [], 3
     for channels, kernel, stride in layers:
-        convolution = nn.Conv2d(before, channels, kernel, stride, (kernel - 1) // 2, bias=False)
+        kind = SmallMapConv2d if channels >= 256 else nn.Conv2d
+        convolution = kind(before, channels, kernel, stride, (kernel - 1) // 2, bias=False)
         stages.append(nn.Sequential(convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)))
         before = channels
     return nn.Sequential(*stages, SpatialMean())

@@ -10,9 +10,11 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 from torch.nn.utils.parametrize import remove_parametrizations
 
+from everlearn.encoders.convolution import PLAIN_CONVOLUTIONS
+
 Network = TypeVar("Network", bound=nn.Module)
 
-PRODUCTS = (nn.Linear, nn.Conv1d, nn.Conv2d)
+PRODUCTS = (nn.Linear, nn.Conv1d, *PLAIN_CONVOLUTIONS)
 
 
 def frozen_copy(network: Network, dtype: torch.dtype, batch_statistics: bool = False) -> Network:
@@ -37,10 +39,11 @@ def fold_batch_norm(network: nn.Module, keep: nn.Module | None = None) -> None:
     for parent in list(network.modules()):
         for first, second in _chained(parent):
             product, norm = getattr(parent, first), getattr(parent, second)
-            kinds = (type(product), type(norm)) if product is not keep else None
-            if kinds == (nn.Conv2d, nn.BatchNorm2d) and norm.track_running_stats:
+            if product is keep or not getattr(norm, "track_running_stats", False):
+                continue
+            if type(product) in PLAIN_CONVOLUTIONS and type(norm) is nn.BatchNorm2d:
                 setattr(parent, first, fuse_conv_bn_eval(product, norm))
-            elif kinds == (nn.Linear, nn.BatchNorm1d) and norm.track_running_stats and norm.affine:
+            elif type(product) is nn.Linear and type(norm) is nn.BatchNorm1d and norm.affine:
                 setattr(parent, first, fuse_linear_bn_eval(product, norm))
             else:
                 continue

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from everlearn.losses.precision import full_precision
+from everlearn.losses.precision import full_precision, widen
 
 
 class _Gram(torch.autograd.Function):
@@ -30,9 +30,9 @@ def off_diagonal_energy(a: Tensor, b: Tensor, diagonal: Tensor) -> Tensor:
     count, width = a.shape
     if count >= width:
         # Here the diagonal can be nearly all of the total, so subtracting it would cancel.
-        return (a.T @ b).fill_diagonal_(0).square().sum()
-    gram = _Gram.apply(a)
-    total = (gram * (gram if b is a else _Gram.apply(b))).sum()
+        return widen(a.T @ b).fill_diagonal_(0).square().sum()
+    gram = widen(_Gram.apply(a))
+    total = (gram * (gram if b is a else widen(_Gram.apply(b)))).sum()
     return (total - diagonal.square().sum()).clamp(min=0)
 
 
@@ -51,10 +51,16 @@ def variance_and_covariance(z: Tensor) -> tuple[Tensor, Tensor]:
     return variance, off_diagonal_energy(centred, centred, squares) / ((count - 1) ** 2 * width)
 
 
-@full_precision
 def barlow_twins(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Σ(1 − Cᵢᵢ)² and the sum of the other Cᵢⱼ², for the cross-correlation C."""
+    """Σ(1 − Cᵢᵢ)² and the sum of the other Cᵢⱼ², for the cross-correlation C.
+
+    Standardised values are small, so their products may stay in bfloat16. Sums are widened.
+    """
     count = len(a)
-    a, b = (F.batch_norm(z, None, None, training=True) for z in (a, b))
-    diagonal = (a * b).sum(0)
-    return (1 - diagonal / count).square().sum(), off_diagonal_energy(a, b, diagonal) / count**2
+    if not a.dtype == b.dtype == torch.bfloat16:
+        a, b = widen(a), widen(b)
+    with torch.autocast(a.device.type, enabled=False):
+        a, b = (F.batch_norm(z, None, None, training=True) for z in (a, b))
+        diagonal = widen(a * b).sum(0)
+        off_diagonal = off_diagonal_energy(a, b, diagonal)
+    return (1 - diagonal / count).square().sum(), off_diagonal / count**2
