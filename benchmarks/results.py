@@ -62,7 +62,8 @@ ROWS = [
     *(Row("CIFAR-100", model, (2500, 1000)) for model in IMAGE_MODELS),
     *(Row("PACS", model) for model in IMAGE_MODELS),
     Row("PACS", "DINO ViT-S", (600, 400), many_views=True),
-    Row("Spoken digits", "wav2vec2", many_views=True),
+    Row("Spoken digits", "wav2vec2"),
+    Row("Spoken digits", "wav2vec2", (200, 100), many_views=True),
     Row("Spoken digits", "Whisper"),
     Row("Spoken digits", "Whisper", (100, 100), many_views=True),
 ]

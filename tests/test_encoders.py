@@ -10,6 +10,7 @@ from tiny_models import FAMILIES, items_for, tokenizer
 
 import everlearn
 from everlearn import EverlearnError
+from everlearn.encoders.attention import ProductAttention
 
 pytestmark = pytest.mark.usefixtures("float32")
 
@@ -82,6 +83,25 @@ def test_long_texts_are_cut_and_empty_ones_refused(model_folder):
     np.testing.assert_allclose(*encoder.encode(["w1 w2 " * 19, "w1 w2 " * 10**6]), atol=1e-5)
     with pytest.raises(EverlearnError, match="Item 1 cannot be read: the text is empty"):
         encoder.encode(["w1", " "])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"scale": 1.0},
+        {"is_causal": True},
+        {"attn_mask": torch.eye(5)},
+        {"attn_mask": torch.ones(5, 5).tril().bool()},
+    ],
+)
+def test_attention_by_products_equals_the_fused_kernel(options):
+    inputs = torch.randn(3, 2, 4, 5, 8)
+    with ProductAttention():
+        ours = torch.nn.functional.scaled_dot_product_attention(*inputs, **options)
+    torch.testing.assert_close(
+        ours, torch.nn.functional.scaled_dot_product_attention(*inputs, **options)
+    )
 
 
 def test_things_that_are_not_models(tmp_path):

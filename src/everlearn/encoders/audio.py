@@ -43,6 +43,7 @@ class WaveformEncoder(AudioEncoder):
 
     batch_budget = 16 * 16000
     can_pad = False  # its first layer normalises over time, padding included, whatever the mask
+    needs_float32 = True  # in bfloat16, its vectors fall to a cosine of 0.93 with the true ones
     noise_unit = 1.0
 
     def __init__(self, model: Any, extractor: Any, layer: str | None = None) -> None:

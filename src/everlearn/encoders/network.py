@@ -17,6 +17,7 @@ from everlearn.encoders.anatomy import (
     fingerprint,
     products_after_attention,
 )
+from everlearn.encoders.attention import fastest_attention
 from everlearn.encoders.base import Encoder
 from everlearn.encoders.freezing import fold_batch_norm, freeze
 from everlearn.hardware import choose_device, choose_dtype, keep_freed_memory, mixed_precision
@@ -58,6 +59,7 @@ class NetworkEncoder(Encoder):
     batch_budget: int
     """The summed length of a batch on a CPU: enough for fast products, and no more."""
     can_pad = True
+    needs_float32 = False
     example: Any
     """Some content, to learn the network's shapes from."""
     reads_first_token = False
@@ -69,7 +71,7 @@ class NetworkEncoder(Encoder):
         """Takes `network` over, and changes it."""
         keep_freed_memory()
         self.device = choose_device()
-        self.dtype = choose_dtype(self.device)
+        self.dtype = torch.float32 if self.needs_float32 else choose_dtype(self.device)
         self.fingerprint = fingerprint(network)
         self.named_layer = layer
         path = find_layer(network, layer)
@@ -138,6 +140,7 @@ class NetworkEncoder(Encoder):
             return hook
 
         with ExitStack() as hooks, mixed_precision(self.device, self.dtype):
+            hooks.enter_context(fastest_attention(self.device, self.dtype))
             for name in poolings:
                 if depth := name.partition("@")[2]:
                     hooks.enter_context(

@@ -1,0 +1,46 @@
+"""Attention as two matrix products, on CPUs where that beats torch's fused kernel."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+
+def fastest_attention(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
+    """Without AMX, the fused bfloat16 kernel does not reach oneDNN and takes over twice as long."""
+    is_slow = device.type == "cpu" and not torch.cpu.get_capabilities().get("amx_bf16")
+    return ProductAttention() if is_slow and dtype == torch.bfloat16 else nullcontext()
+
+
+class ProductAttention(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        chosen: Any = _attend if func is F.scaled_dot_product_attention else func
+        return chosen(*args, **(kwargs or {}))
+
+
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if dropout_p or is_causal or enable_gqa:
+        return F.scaled_dot_product_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.mT
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        scores = scores.masked_fill(~attn_mask, torch.finfo(scores.dtype).min)
+    elif attn_mask is not None:
+        scores = scores + attn_mask
+    return scores.softmax(-1) @ value
