@@ -31,6 +31,7 @@ SETS = {
     "PACS": "pacs/*/{}",
     "Spoken digits": "fsdd/{}",
 }
+MODALITIES = dict(zip(SETS, ("text", "image", "image", "audio"), strict=True))
 MODELS = {
     "BERT": "google-bert/bert-base-uncased",
     "T5": "google-t5/t5-small",
@@ -113,17 +114,20 @@ def subset(part, rows):
     return {name: block[rows] for name, block in part[0].items()}, part[1][rows]
 
 
-def score(about, train, test):
+def score(row, about, train, test):
     """Each column's accuracy, and the recipe that auto chose."""
     blocks, labels = subset(train, stratified(train[1], SAMPLE, seed=0))
     costly = {name: count for name, count in about["views"].items() if count}
     search = Search({n: b for n, b in blocks.items() if n not in costly}, labels, about["poolings"])
+    label_free = label_free_recipe(MODALITIES[row.data], about["poolings"])
     recipes = {
         "plain": PLAIN,
         "+ KL": Recipe((OWN, "kl")),
         "whitened plain": Recipe((OWN,), 1.0, Vote()),
-        "label-free": label_free_recipe(about["poolings"]),
-        "auto": search.choose(costly, lambda name, rows: blocks[name][rows], TRIAL_PASSES),
+        "label-free": label_free,
+        "auto": search.choose(
+            label_free, costly, lambda name, rows: blocks[name][rows], TRIAL_PASSES
+        ),
     }
     if "dino" in costly:
         recipes["+ DINO"] = Recipe((OWN, "kl", "dino"))
@@ -171,7 +175,7 @@ def main():
             (full, train),
             (few, subset(train, first_of_each_class(train[1], SHOTS))),
         ):
-            lines.append((row, (len(part[1]), len(test[1])), *score(about, part, test)))
+            lines.append((row, (len(part[1]), len(test[1])), *score(row, about, part, test)))
             print(*lines[-1], flush=True)
     tables = f"## All labels\n\n{table(full)}\n\n## {SHOTS} labels a class\n\n{table(few)}"
     marked = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- end of tables -->)", re.DOTALL)

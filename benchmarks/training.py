@@ -84,7 +84,7 @@ def time_lightly(arguments, images, workers, threads):
     torch.set_num_threads(threads)
     device = choose_device()
     settings = choose_network(load_settings(arguments.recipe, changes(arguments)), 32, device)
-    learner, views = Learner.build(settings), settings.views
+    learner, views = Learner(settings), settings.views
     model = nn.Sequential(learner.method.backbone.network, learner.method.projector).to(device)
     for module in model.modules():
         if isinstance(module, nn.Conv2d):

@@ -2,14 +2,17 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
 
 from everlearn.data.source import Source
 from everlearn.hardware import choose_device
+from everlearn.methods import METHODS
 from everlearn.recipes.automatic import choose_network
-from everlearn.recipes.loading import given, load_settings
+from everlearn.recipes.loading import load_settings
+from everlearn.settings import merge
 from everlearn.training.learner import Learner
 from everlearn.training.trainer import Trainer
 from everlearn.views.feed import Feed
@@ -22,6 +25,21 @@ TINY = {
     "batch_size": 16,
     "method_options": {"hidden": [32], "width": 32},
 }
+
+
+def tiny(method):
+    """TINY, with only the options that the method has."""
+    sizes = TINY["method_options"] | {
+        "predictor_hidden": 32,
+        "prototypes": 20,
+        "queue": 40,
+        "classes": 9,
+    }
+    known = METHODS[method].Options.model_fields
+    return TINY | {
+        "method": method,
+        "method_options": {k: v for k, v in sizes.items() if k in known},
+    }
 
 
 def make_images(classes, each, seed, side=24):
@@ -46,19 +64,17 @@ def write_images(folder, classes, each, seed):
     return folder
 
 
-def make_trainer(changes, has_past=True, recipe=None, tiny=True):
+def make_trainer(changes, has_past=True, recipe=None, default_heads=False):
     device = choose_device()
-    base = TINY if tiny else {"image_size": 32}
-    settings = choose_network(load_settings(recipe, given(base, **changes)), 24, device)
-    learner = Learner.build(settings)
-    method, strategy = learner.method.to(device), learner.strategy.to(device)
+    base = {"image_size": 32} if default_heads else tiny(changes.get("method", "simclr"))
+    settings = choose_network(load_settings(recipe, merge(base, changes)), 24, device)
+    learner = Learner(settings)
     pixels, labels = make_images(4, 16, seed=0)
     source = Source(torch.from_numpy(pixels), np.ones(len(labels)), device)
     views = Augmentation(settings.views, settings.image_size)
     feed = Feed(source, np.arange(len(labels)), labels, views, settings.batch_size, 0, 2)
-    strategy.begin_task(method, feed, has_past)
-    method.begin_task()
-    return Trainer(method, strategy, feed, settings.optimizer, settings.epochs)
+    learner.begin_task(feed, has_past)
+    return Trainer(learner, feed, settings.optimizer, settings.epochs)
 
 
 def stored(run, version):
@@ -82,3 +98,16 @@ def run_command(*arguments):
 
 def cosines(a, b):
     return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+
+
+def interrupt_at(monkeypatch, task, step):
+    real = Trainer.step
+
+    def stopping(self, number):
+        if (self.feed.task, number) == (task, step):
+            monkeypatch.setattr(Trainer, "step", real)
+            raise KeyboardInterrupt
+        return real(self, number)
+
+    monkeypatch.setattr(Trainer, "step", stopping)
+    return pytest.raises(KeyboardInterrupt)

@@ -6,6 +6,8 @@ from tiny_models import tone
 
 import everlearn
 from everlearn.data.audio import decode_audio
+from everlearn.data.collection import Reader
+from everlearn.data.opening import open_data
 from everlearn.errors import UnreadableItem
 
 
@@ -50,3 +52,17 @@ def test_long_clips_are_cut_and_short_ones_padded(model_folder, tmp_path):
 def test_bad_clips_give_their_reason(item, reason):
     with pytest.raises(UnreadableItem, match=reason):
         decode_audio(item, 16000, 30)
+
+
+def test_one_clip_in_python_is_one_item():
+    mono = tone(440, 0.5)
+    for clip in (
+        mono,
+        np.outer(mono, [1, 1]),
+        (mono, np.int64(16000)),
+        [{"array": mono, "sampling_rate": 16000}],
+    ):
+        ((_, samples),) = Reader(
+            open_data(clip, "audio"), lambda item: decode_audio(item, 16000, 30)
+        )
+        np.testing.assert_allclose(samples, mono)

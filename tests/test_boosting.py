@@ -18,7 +18,7 @@ import everlearn
 from everlearn import EverlearnError
 from everlearn.evaluation.neighbours import nearest_others
 from everlearn.gradients.projection import paper_pca, whitening, whitening_axes
-from everlearn.gradients.search import PLAIN, Search
+from everlearn.gradients.search import PLAIN, Search, label_free_recipe
 
 TRAIN, TEST = make_texts(6, 40, seed=0), make_texts(6, 20, seed=1)
 
@@ -102,7 +102,9 @@ def search_among(signals, costly_signal=0.0):
 
     blocks, costly = {name: block(signal) for name, signal in signals.items()}, block(costly_signal)
     search = Search(blocks, labels, [name for name in signals if name != "kl"])
-    return search.choose({"simclr": 12}, lambda _, rows: costly[rows], 3000), search.account
+    return search.choose(
+        label_free_recipe("image", []), {"simclr": 12}, lambda _, rows: costly[rows], 3000
+    ), search.account
 
 
 def test_auto_keeps_what_helps_and_drops_what_does_not():
@@ -217,3 +219,21 @@ def test_embed_holds_a_bounded_number_of_items(run, tmp_path):
     encoder.embed = lambda samples: ahead.append(len(held) - 50 * len(ahead)) or embed(samples)
     everlearn.embed(encoder, np.zeros((3000, 16, 16), np.uint8), tmp_path / "v.npy")
     assert max(ahead) < 1200
+
+
+def test_a_module_keeps_its_preprocessing_and_works_in_inference_mode(tmp_path):
+    pixels, _ = make_images(4, 3, seed=0)
+    module = nn.Sequential(nn.Conv2d(3, 8, 4), nn.AdaptiveAvgPool2d(1))
+    model = everlearn.load(module, preprocessing={"size": 16})
+    boosted = everlearn.boost(model, pixels, tmp_path / "e", features="kl")
+    expected = everlearn.load(boosted, backbone=model).encode(pixels)
+    encoder = everlearn.load(boosted, backbone=module)
+    with torch.inference_mode():
+        assert np.array_equal(encoder.encode(pixels), expected)
+
+
+def test_an_unreadable_item_does_not_use_up_a_shot(model_folder):
+    result = everlearn.evaluate(
+        model_folder("bert"), (["", *TRAIN[0][1:]], TRAIN[1]), TEST, shots=1
+    )
+    assert (result.train_count, len(result.skipped)) == (6, 1)

@@ -136,3 +136,14 @@ def test_one_domain_for_each_match(tmp_path, photos, other_photos):
     assert cut.column_names == ["art", "sketch"]
     assert cut.tasks.tolist() == [0] * 48 + [1] * 48
     assert cut.test.columns.tolist() == [0] * 24 + [1] * 24
+    (tmp_path / "art" / "test").rename(tmp_path / "art" / "elsewhere")
+    shutil.copytree(other_photos, tmp_path / "toys" / "test")
+    with pytest.raises(EverlearnError, match="--test has the domains sketch, toys"):
+        cut_into_tasks("domain", f"{tmp_path}/*/train", f"{tmp_path}/*/test", None, None)
+
+
+def test_a_stray_picture_does_not_hide_a_folders_shards(tmp_path):
+    write_shard(tmp_path / "train.parquet", range(20))
+    write(tmp_path, {"preview.png": png(1)})
+    with pytest.raises(EverlearnError, match="holds both"):
+        open_data(tmp_path)

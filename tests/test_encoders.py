@@ -111,3 +111,16 @@ def test_things_that_are_not_models(tmp_path):
         everlearn.load(tmp_path / "absent")
     with pytest.raises(EverlearnError, match="Unknown backbone"):
         everlearn.load("timm/resnet81")
+
+
+def test_a_t5_encoder_saved_on_its_own(model_folder, tmp_path):
+    hf.T5EncoderModel.from_pretrained(model_folder("t5")).save_pretrained(tmp_path)
+    tokenizer().save_pretrained(tmp_path)
+    alone, whole = (everlearn.load(f).encode(["w1 w2"]) for f in (tmp_path, model_folder("t5")))
+    assert np.array_equal(alone, whole)
+
+
+def test_modules_give_features_or_say_why_not():
+    assert everlearn.load(timm.create_model("test_resnet", num_classes=7)).width == 96
+    with pytest.raises(EverlearnError, match="cannot take 224 px"):
+        everlearn.load(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, 2)))

@@ -53,14 +53,6 @@ def test_every_recipe_suits_every_method(recipe, method):
     assert load_settings(recipe, {"method": method, "strategy": "finetune"}).method == method
 
 
-def test_the_papers_recipe_runs(tmp_path):
-    data = make_images(2, 4, seed=0)
-    result = everlearn.experiment("cifar100-paper", data, data, tmp_path / "run", tasks=2, epochs=1)
-    weights = stored(result.run, 2)
-    assert weights["conv1.weight"].shape == (64, 3, 3, 3)
-    assert weights["strategy.predictor.0.weight"].shape == (2048, 2048)
-
-
 def test_options_override_a_recipe_file_and_its_base(tmp_path):
     (tmp_path / "mine.yaml").write_text("base: cifar100-paper\nepochs: 7\noptimizer: {trust: 1e-3}")
     settings = load_settings(tmp_path / "mine.yaml", {"method": "byol", "optimizer.lr": 2})

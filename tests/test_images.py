@@ -98,3 +98,11 @@ def test_preprocessing_equals_resize_then_centre_crop(size):
     ours = Preprocessing(size=28, resize=32, mean=(0, 0, 0), std=(1, 1, 1)).fit(image)
     resized = transforms.Resize(32, transforms.InterpolationMode.BICUBIC)(image)
     assert np.abs(np.asarray(ours, int) - np.asarray(transforms.CenterCrop(28)(resized))).max() <= 2
+
+
+def test_an_odd_exif_tag_does_not_spoil_a_photo():
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "ab"})
+    file = saved(Image.fromarray(STORED[6]), "JPEG", exif=exif)
+    # Renumber the text tag as ResolutionUnit, which should be a number.
+    assert decoded(file.replace(b"\x01\x0f\x00\x02", b"\x01\x28\x00\x02")).shape == UPRIGHT.shape

@@ -1,15 +1,19 @@
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from reference_values import EXPECTED, inputs
 
-from everlearn.losses.contrastive import cosine_distance
+from everlearn.losses.contrastive import cosine_distance, info_nce
+from everlearn.losses.prototypes import sinkhorn, soft_cross_entropy
 from everlearn.losses.redundancy import barlow_twins, variance_and_covariance
 from everlearn.methods import METHODS, Outputs
-from everlearn.methods.base import total
+from everlearn.methods.base import other_views, total
+from everlearn.methods.prototypes import cosines
 
 
 def method(name, **options):
@@ -21,7 +25,21 @@ def own_loss(name, **options):
     return lambda a, b, *_: total(method(name, **options).loss(None, Outputs([], [a, b])))
 
 
+def swav(a, b, _c, _d, prototypes):
+    scores = [cosines(z, prototypes, 1) for z in (a, b)]
+    targets = [sinkhorn(own, 0.05, 3) for own in scores]
+    return other_views(partial(soft_cross_entropy, temperature=0.1), scores, targets)
+
+
+def supcon(a, b, *_):
+    batch = SimpleNamespace(labels=torch.arange(len(a)) % 3)
+    return total(method("supcon").loss(batch, Outputs([], [a, b])))
+
+
 LOSSES = {
+    "swav": swav,
+    "supcon": supcon,
+    "moco_one_direction": lambda a, b, _c, _d, queue: info_nce(a, b, F.normalize(queue), 0.2),
     "vicreg_official": own_loss("vicreg"),
     "vicreg_cassle": own_loss("vicreg", variance=50),
     "barlow": own_loss("barlow"),

@@ -26,7 +26,7 @@ def test_lars_neither_scales_nor_decays_biases_and_zero_weights():
     nn.init.zeros_(layer.weight)
     nn.init.ones_(layer.bias)
     settings = OptimizerSettings(name="lars", lr=0.5, weight_decay=0.3)
-    optimizer = build_optimizer(layer, nn.Identity(), settings)
+    optimizer = build_optimizer(layer, settings)
     layer.weight.grad, layer.bias.grad = torch.ones(2, 2), torch.ones(2)
     optimizer.step()
     assert layer.weight.eq(-0.5).all()
@@ -58,3 +58,16 @@ def test_the_teacher_follows_at_a_cosine_momentum(fraction, momentum):
     nn.init.zeros_(student.weight)
     teacher.follow(fraction)
     assert teacher.network[0].weight.item() == pytest.approx(momentum)
+
+
+def test_lars_as_vicregs_authors_write_it():
+    layer = nn.Linear(3, 2, bias=False)
+    settings = OptimizerSettings(
+        name="lars", lr=2, weight_decay=0.5, trust=0.001, clip=False, decay_first=True
+    )
+    before, layer.weight.grad = layer.weight.detach().clone(), torch.ones(2, 3)
+    build_optimizer(layer, settings).step()
+    update = 1 + 0.5 * before
+    torch.testing.assert_close(
+        layer.weight, before - 2 * 0.001 * before.norm() / update.norm() * update
+    )

@@ -35,4 +35,4 @@ def test_deleted_data_does_not_come_back_in_a_report(tmp_path, photos):
     shutil.rmtree(data)
     page = everlearn.report(tmp_path / "run").read_text()
     assert "image/webp" not in page
-    assert "A run keeps no images" in page
+    assert "data is not at hand" in page

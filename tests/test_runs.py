@@ -9,30 +9,25 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, assert_same, command, cosines, make_images, run_command, stored
+from helpers import (
+    TINY,
+    assert_same,
+    command,
+    cosines,
+    interrupt_at,
+    make_images,
+    run_command,
+    stored,
+)
 
 import everlearn
 from everlearn import EverlearnError
 from everlearn.training.run import Run
-from everlearn.training.trainer import Trainer
 
 
 @pytest.fixture
 def copy(tmp_path, run):
     return shutil.copytree(run, tmp_path / "copy")
-
-
-def interrupt_at(monkeypatch, task, step):
-    real = Trainer.step
-
-    def stopping(self, number):
-        if (self.feed.task, number) == (task, step):
-            monkeypatch.setattr(Trainer, "step", real)
-            raise KeyboardInterrupt
-        return real(self, number)
-
-    monkeypatch.setattr(Trainer, "step", stopping)
-    return pytest.raises(KeyboardInterrupt)
 
 
 def test_an_update_in_a_new_process_needs_no_old_data(tmp_path, run, photos, other_photos):
@@ -133,6 +128,11 @@ def test_nothing_is_overwritten_by_accident(copy, tmp_path, photos):
         everlearn.train(photos, photos, overwrite=True)
     with pytest.raises(EverlearnError, match="at least 2"):
         everlearn.train(make_images(1, 1, seed=0)[0], copy, overwrite=True)
+    mine = shutil.copytree(photos, copy / "photos")
+    with pytest.raises(EverlearnError, match="also holds 'photos'"):
+        everlearn.train(mine, copy, overwrite=True)
+    shutil.rmtree(mine)
+    (tmp_path / ".copy.0a1b2c3d.partial" / "pending").mkdir(parents=True)  # left by a kill
     assert Run(copy).versions == 2
     everlearn.train(photos, copy, settings=TINY, overwrite=True)
     assert Run(copy).versions == 1

@@ -46,6 +46,8 @@ FORMS = {
     "padded title.csv": "Text,\n,\n" + table(),
     "empty rows.csv": table().replace("007\n", "007\n\n,\n") + ",\n\n",
     "letter case.csv": table(header=(" Text", "LABEL ")),
+    "known word as title.csv": "Text\n" + table(header=("text", "topic")),
+    "array.json": json.dumps([{"text": text, "label": label} for text, label in ROWS], indent=1),
     "other label.csv": table(header=("text", "topic")),
     "other text.csv": table(header=("question", "category")),
     "lines.jsonl": "\n\n".join(json.dumps({"Text": text, "label": label}) for text, label in ROWS),
@@ -92,6 +94,7 @@ def test_files_without_quoting(tmp_path):
             "stray quote in the row that starts on line 3",
         ),
         ("where is my card,lost\nhello,greeting\n", "no header"),
+        ("question,topic\nHow?,math\nA word?,text\nWhy?,math\n", "no header"),
         ("text,text\na,b\n", "names a column twice"),
         ("text,label\n", "holds no text"),
         ("", "no header"),
@@ -105,3 +108,9 @@ def test_ambiguous_files_name_the_cause(tmp_path, content, message):
 def test_a_table_of_image_paths(tmp_path, photos):
     (tmp_path / "t.csv").write_text(f"file,label\n{photos}/class0/000.png,x\nnear.png,y\n")
     assert open_data(tmp_path / "t.csv").ids == [f"{photos}/class0/000.png", f"{tmp_path}/near.png"]
+
+
+def test_rows_are_never_swallowed(tmp_path):
+    assert len(read(tmp_path / "t.csv", "text,topic\nHow?,math\ncontent,class\nWhy?,art\n")[0]) == 3
+    rows, _ = read(tmp_path / "t.tsv", 'text\tlabel\n"Great\t1.0\nfine\t0\nit is 5"\t1\n')
+    assert rows == [('"Great', "1"), ("fine", "0"), ('it is 5"', "1")]

@@ -6,13 +6,14 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, assert_same, make_images, make_trainer, stored
+from helpers import TINY, assert_same, make_images, make_trainer, stored, tiny
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import everlearn
 from everlearn.encoders.convolution import SmallMapConv2d
 from everlearn.encoders.freezing import frozen_copy
 from everlearn.methods import METHODS
+from everlearn.strategies import STRATEGIES
 from everlearn.training.trainer import Trainer
 from everlearn.views.feed import Feed
 
@@ -37,24 +38,33 @@ def poison(monkeypatch, steps):
 @pytest.mark.parametrize("method", METHODS)
 def test_defaults_stay_finite_and_learn(method, backbone, batch_size):
     changes = {"method": method, "backbone": backbone, "batch_size": batch_size}
-    trainer = make_trainer(changes | {"epochs": 40 * batch_size // 64}, has_past=False, tiny=False)
+    trainer = make_trainer(
+        changes | {"epochs": 40 * batch_size // 64}, has_past=False, default_heads=True
+    )
     losses = [trainer.step(step)[0]["loss"].item() for step in range(trainer.steps)]
     assert trainer.is_finite()
     assert np.mean(losses[-8:]) < np.mean(losses[:8]) - np.std(losses[-8:])
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "lars"])
-@pytest.mark.parametrize("method", METHODS)
-def test_a_step_reads_nothing_back(method, optimizer):
+@pytest.mark.parametrize(
+    "changes",
+    [
+        *({"method": name} for name in METHODS),
+        *({"strategy": name} for name in STRATEGIES),
+        {"optimizer.name": "lars"},
+    ],
+    ids=str,
+)
+def test_a_step_reads_nothing_back(changes):
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
             seen.add(operation.__name__.split(".")[0])
             return operation(*args, **(kwargs or {}))
 
     seen = set()
-    trainer = make_trainer({"method": method, "optimizer": {"name": optimizer}})
+    trainer = make_trainer(changes)
     with Watch():
-        trainer.step(0)
+        trainer.step(1)
     assert "convolution_backward" in seen
     assert not seen & {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "equal"}
 
@@ -84,7 +94,7 @@ def test_cassle_holds_the_model_nearer_to_its_past():
 
 
 def test_a_nan_batch_leaves_no_trace(tmp_path, photos, monkeypatch, capsys):
-    settings = TINY | {"method": "byol"}
+    settings = tiny("mocov2plus")
     poison(monkeypatch, {3})
     everlearn.train(photos, tmp_path / "poisoned", settings=settings)
     assert "Step 3 was not finite" in capsys.readouterr().err
@@ -105,7 +115,7 @@ def test_repeated_nans_stop_the_run_and_keep_a_good_checkpoint(tmp_path, photos,
     with pytest.raises(everlearn.EverlearnError, match="not finite"):
         everlearn.train(photos, tmp_path / "run", settings=TINY, epochs=10)
     monkeypatch.undo()
-    assert [line["step"] for line in metrics(tmp_path / "run")] == [20]
+    assert [line["step"] for line in metrics(tmp_path / "run")] == [5, 20]
     assert not everlearn.resume(tmp_path / "run").collapsed
 
 
@@ -126,12 +136,9 @@ def test_every_task_takes_its_planned_steps_on_a_fresh_schedule(tmp_path, photos
     everlearn.update(tmp_path / "run", photos)
     lines = metrics(tmp_path / "run")
     assert [(line["version"], line["step"]) for line in lines] == [
-        (1, 20),
-        (1, 24),
-        (2, 20),
-        (2, 24),
+        (v, s) for v in (1, 2) for s in (5, 20, 24)
     ]
-    rates = [0.001 * (1 + math.cos(math.pi * (step - 3) / 21)) / 2 for step in (19, 23)]
+    rates = [0.001 * (1 + math.cos(math.pi * (step - 3) / 21)) / 2 for step in (4, 19, 23)]
     assert [line["lr"] for line in lines] == pytest.approx(rates * 2)
     assert set(lines[-1]["terms"]) - set(lines[0]["terms"]) == {"distillation"}
 

@@ -72,6 +72,6 @@ def seeded(*key: Any, device: torch.device | None = None) -> Iterator[None]:
     gpus = [device] if device is not None and device.type == "cuda" else []
     with torch.random.fork_rng(gpus, device_type="cuda"):
         torch.default_generator.manual_seed(seed)
-        if gpus:
-            torch.cuda.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu.index].manual_seed(seed)
         yield

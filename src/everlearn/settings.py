@@ -51,10 +51,14 @@ class ViewSettings(Section):
     blur: tuple[Probability, Probability] = (0.0, 0.0)
     solarise: tuple[Probability, Probability] = (0.0, 0.0)
     flip: Probability = 0.5
+    small_crops: Annotated[int, Field(ge=0, le=32)] = 0
+    small_crop_area: tuple[Probability, Probability] = (0.05, 0.4)
+    small_crop_side: Annotated[float, Field(gt=0, le=1)] = 3 / 7
+    """As a share of the image size: 96 px for 224."""
 
     @model_validator(mode="after")
     def _check_area(self) -> Self:
-        if not 0 < self.crop_area[0] <= self.crop_area[1]:
+        if not all(0 < least <= most for least, most in (self.crop_area, self.small_crop_area)):
             raise ValueError("crop_area must be [least, most], both above 0")
         return self
 
@@ -72,6 +76,20 @@ class OptimizerSettings(Section):
     interval: Literal["step", "epoch"] = "step"
     trust: Positive = 0.02
     clip: bool = True
+    decay_first: bool = False
+    """LARS as VICReg's authors write it: the ratio is to the norm of gradient plus decay."""
+    exclude_vectors: bool = True
+    """Biases and norms get no decay and no LARS scaling."""
+
+
+class ProbeSettings(Section):
+    """For the online and augmented probes. The online one takes only `lr` from here."""
+
+    lr: Positive = 0.1
+    epochs: Count = 100
+    batch_size: Count = 256
+    weight_decay: NonNegative = 0.0
+    cosine: bool = False
 
 
 class Vote(Section):
@@ -110,8 +128,13 @@ class Settings(Section):
 
     scenario: Literal["class", "data", "domain"] = "class"
     tasks: Annotated[int, Field(ge=1, le=1000)] | None = None
-    protocol: Literal["linear", "knn"] = "linear"
+    domains: list[str] | None = None
+    """The order to learn domains in. Unset: by name."""
+    protocol: Literal["linear", "knn", "online", "augmented"] = "linear"
+    probe: ProbeSettings = ProbeSettings()
     shots: Count | None = None
+    label_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    score_every_task: bool = True
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

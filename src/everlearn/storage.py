@@ -1,16 +1,19 @@
 """Atomic writes and versioned files. Nothing written here needs unpickling."""
 
+import glob
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -18,6 +21,7 @@ from everlearn.errors import EverlearnError, first_line
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
+LOCK = ".lock"
 
 
 @contextmanager
@@ -34,7 +38,7 @@ def atomic(target: Path) -> Iterator[Path]:
                     os.fsync(file.fileno())
         if draft.is_dir() and target.is_dir():
             # No system renames over a full folder, so the old one steps aside first.
-            replaced = target.rename(draft.with_suffix(".replaced"))
+            replaced = target.rename(target.with_name(draft.stem[1:] + ".replaced"))
             draft.rename(target)
             remove(replaced)
         else:
@@ -50,20 +54,55 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def check_output(path: Path, overwrite: bool, marker: str | None = None) -> None:
-    """Refuse to replace what is at `path`. A folder is ours only if it holds `marker`."""
-    if not path.exists() or (marker and path.is_dir() and not any(path.iterdir())):
-        if path.resolve() == Path.cwd():
-            raise EverlearnError("--out cannot be the current folder. Name a folder inside it.")
+def check_output(path: Path, overwrite: bool, kind: "Format | None" = None) -> None:
+    """Refuse to replace a file, or a folder of some `kind`, unless asked and it is all ours."""
+    if path.resolve() == Path.cwd():
+        raise EverlearnError("--out cannot be the current folder. Name a folder inside it.")
+    entries = sorted(entry.name for entry in path.glob("[!.]*")) if path.is_dir() else []
+    if not path.exists() or (kind and path.is_dir() and {p.name for p in path.iterdir()} <= {LOCK}):
         return
-    replaceable = (path / marker).is_file() if marker else path.is_file()
-    if not replaceable:
+    if not (kind.holds(path) if kind else path.is_file()):
         raise EverlearnError(
             f"{path} exists and is not something this command writes, so it is never replaced. "
             "Choose another --out."
         )
     if not overwrite:
         raise EverlearnError(f"{path} already exists. Choose another --out, or pass --overwrite.")
+    for name in entries:
+        if kind and not any(fnmatch(name, own) for own in (kind.filename, *kind.entries)):
+            raise EverlearnError(
+                f"{path} also holds '{name}', which --overwrite would delete. Move it out first."
+            )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other commands out. The system frees the lock if this process dies."""
+    lock = FileLock(folder / LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise EverlearnError(
+            f"Another command is working on {folder}. Wait for it, or stop it."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def replacing(out: Path, overwrite: bool, kind: "Format") -> Iterator[Path]:
+    """A folder to fill, which takes the place of `out` only once it is complete."""
+    for abandoned in out.parent.glob(f".{glob.escape(out.name)}.*{PARTIAL}"):
+        with locked(abandoned):  # held only if another command is making the same folder
+            pass
+        remove(abandoned)
+    with atomic(out) as draft:
+        with locked(draft), locked(out) if kind.holds(out) else nullcontext():
+            yield draft
+            check_output(out, overwrite, kind)
+        remove(draft / LOCK)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -95,6 +134,10 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise damaged(path, error) from error
 
 
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
+
+
 def damaged(path: Path, error: Exception) -> EverlearnError:
     return EverlearnError(
         f"{path} is missing or damaged ({first_line(error)}). Restore it from a backup."
@@ -108,6 +151,8 @@ class Format:
     name: str
     filename: str
     version: int
+    entries: tuple[str, ...] = ()
+    """Patterns for the other things in it."""
 
     def holds(self, folder: Path) -> bool:
         return (folder / self.filename).is_file()

@@ -35,7 +35,9 @@ def main() -> None:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(s in str(error) for s in OUT_OF_MEMORY):
             raise
-        _fail("Out of memory. Lower --batch-size or --image-size, or choose a smaller model.")
+        _fail(
+            "Out of memory. Lower --batch-size, --image-size or --sample, or use a smaller model."
+        )
 
 
 def _fail(message: str) -> NoReturn:

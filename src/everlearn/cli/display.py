@@ -46,20 +46,27 @@ def trained(result: Any) -> None:
 
 
 def experimented(result: Any) -> None:
-    rows = {"untrained": result.random_accuracy}
-    rows |= {f"version {n}": row for n, row in enumerate(result.accuracy_matrix, start=1)}
+    rows = {"at the start": result.random_accuracy} if result.random_accuracy else {}
+    for version, row in zip(result.versions, result.accuracy_matrix, strict=True):
+        rows[f"version {version}"] = row
     print(f"Accuracy (%) by {result.protocol_description}")
     table(["", *result.tasks], ([name, *map(points, row)] for name, row in rows.items()))
     print(
         f"Average accuracy {points(result.average_accuracy)}, forgetting "
         f"{points(result.forgetting)}, forward transfer {points(result.forward_transfer)}."
     )
+    print(f"With the task known: {points(result.task_aware_accuracy)}.")
+    if result.transfer_accuracy is not None:
+        print(f"Transfer: {points(result.transfer_accuracy)}.")
     speed(result)
     print(f"Saved {result.run}")
 
 
-def resumed(result: Any) -> None:
-    (experimented if hasattr(result, "accuracy_matrix") else trained)(result)
+def any_run(result: Any) -> None:
+    if hasattr(result, "cells"):
+        print(f"{result.table}\nSaved {', '.join(map(str, result.files))}")
+    else:
+        (experimented if hasattr(result, "accuracy_matrix") else trained)(result)
 
 
 def demonstrated(result: Any) -> None:

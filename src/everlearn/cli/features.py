@@ -50,10 +50,13 @@ def embed(
     model: o.Model,
     data: o.Data,
     out: Annotated[str, Option(metavar="FILE", help="A .npy or .parquet file.")],
+    branch: Annotated[int | None, Option(help="1 or 2, of a two-branch run.")] = None,
     text_column: o.TextColumn = None,
     overwrite: o.Overwrite = False,
     json: o.Json = False,
 ) -> None:
     """Write a vector for each item."""
-    result = everlearn.embed(model, data, out, text_column=text_column, overwrite=overwrite)
+    result = everlearn.embed(
+        model, data, out, branch=branch, text_column=text_column, overwrite=overwrite
+    )
     display.show(result, json, display.embedded)

@@ -22,6 +22,7 @@ def train(
     data: o.Data,
     out: o.OutRun,
     method: o.Method = None,
+    strategy: o.Strategy = None,
     backbone: o.Backbone = None,
     recipe: Annotated[str | None, Option(help="A packaged recipe or a YAML file.")] = None,
     epochs: o.Epochs = None,
@@ -29,6 +30,8 @@ def train(
     image_size: o.ImageSize = None,
     seed: o.Seed = None,
     settings: o.Settings = None,
+    text_column: o.TextColumn = None,
+    label_column: o.LabelColumn = None,
     overwrite: o.Overwrite = False,
     json: o.Json = False,
 ) -> None:
@@ -37,6 +40,7 @@ def train(
         data,
         out,
         method=method,
+        strategy=strategy,
         backbone=backbone,
         recipe=recipe,
         epochs=epochs,
@@ -44,6 +48,8 @@ def train(
         image_size=image_size,
         seed=seed,
         settings=o.parse_settings(settings),
+        text_column=text_column,
+        label_column=label_column,
         overwrite=overwrite,
     )
     display.show(result, json, display.trained)
@@ -58,6 +64,8 @@ def update(
     batch_size: o.BatchSize = None,
     seed: o.Seed = None,
     settings: o.Settings = None,
+    text_column: o.TextColumn = None,
+    label_column: o.LabelColumn = None,
     discard_unfinished: Annotated[
         bool, Option("--discard-unfinished", help="Drop an update that was interrupted.")
     ] = False,
@@ -72,6 +80,8 @@ def update(
         batch_size=batch_size,
         seed=seed,
         settings=o.parse_settings(settings),
+        text_column=text_column,
+        label_column=label_column,
         discard_unfinished=discard_unfinished,
     )
     display.show(result, json, display.trained)
@@ -80,13 +90,17 @@ def update(
 @commands.command()
 def resume(run: o.RunFolder, json: o.Json = False) -> None:
     """Finish an interrupted train, update or experiment."""
-    display.show(everlearn.resume(run), json, display.resumed)
+    display.show(everlearn.resume(run), json, display.any_run)
 
 
 @commands.command()
 def experiment(
     recipe: Annotated[
-        str, Argument(metavar="RECIPE", help="cifar100-quick, cifar100-paper or a YAML file.")
+        str,
+        Argument(
+            metavar="RECIPE",
+            help="cifar100-quick, cifar100-paper, another packaged name or a YAML file.",
+        ),
     ],
     train: o.Train,
     test: o.Train,
@@ -99,14 +113,24 @@ def experiment(
     epochs: o.Epochs = None,
     batch_size: o.BatchSize = None,
     image_size: o.ImageSize = None,
-    protocol: Annotated[str | None, Option(help="linear (default) or knn.")] = None,
-    seed: o.Seed = None,
+    protocol: Annotated[
+        str | None, Option(help="linear (default), knn, online or augmented.")
+    ] = None,
+    label_fraction: Annotated[float | None, Option(help="The probe's share of the labels.")] = None,
+    transfer_train: Annotated[
+        str | None, Option(help="Another data set to probe at the end.")
+    ] = None,
+    transfer_test: Annotated[str | None, Option(help="Its test part.")] = None,
+    seed: Annotated[str | None, Option(help="Fixes every random draw. Default: 0.")] = None,
     settings: o.Settings = None,
     label_column: o.LabelColumn = None,
     overwrite: o.Overwrite = False,
     json: o.Json = False,
 ) -> None:
-    """Learn tasks in turn, and score every task after each."""
+    """Learn tasks in turn, and score every task after each.
+
+    Several values of --method, --strategy or --seed, with commas, sweep them into a table.
+    """
     result = everlearn.experiment(
         recipe,
         train,
@@ -121,12 +145,15 @@ def experiment(
         batch_size=batch_size,
         image_size=image_size,
         protocol=protocol,
+        label_fraction=label_fraction,
+        transfer_train=transfer_train,
+        transfer_test=transfer_test,
         seed=seed,
         settings=o.parse_settings(settings),
         label_column=label_column,
         overwrite=overwrite,
     )
-    display.show(result, json, display.experimented)
+    display.show(result, json, display.any_run)
 
 
 @commands.command()
@@ -138,6 +165,7 @@ def evaluate(
     ] = None,
     protocol: Annotated[str, Option(help="knn or linear.")] = "knn",
     shots: Annotated[int | None, Option(help="Use only the first N of each class.")] = None,
+    label_fraction: Annotated[float, Option(help="Use only this share of the labels.")] = 1.0,
     k: Annotated[int | None, Option("-k", "--k", help="Neighbours that vote.")] = None,
     temperature: Annotated[float | None, Option(help="Weigh votes by similarity.")] = None,
     text_column: o.TextColumn = None,
@@ -151,6 +179,7 @@ def evaluate(
         test,
         protocol=protocol,
         shots=shots,
+        label_fraction=label_fraction,
         k=k,
         temperature=temperature,
         text_column=text_column,

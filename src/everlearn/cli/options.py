@@ -18,8 +18,20 @@ Model = Annotated[
 Train = Annotated[str, Option(metavar="DATA", help=DATA_HELP)]
 OutRun = Annotated[str, Option(metavar="RUN", help="The run folder to create.")]
 
-Method = Annotated[str | None, Option(help="simclr (default), vicreg, barlow or byol.")]
-Strategy = Annotated[str | None, Option(help="cassle (default), finetune or joint.")]
+Method = Annotated[
+    str | None,
+    Option(
+        help="simclr (default), vicreg, barlow, byol, mocov2plus, swav, simsiam, dino, nnclr, "
+        "vicreg-branches, supcon or supervised."
+    ),
+]
+Strategy = Annotated[
+    str | None,
+    Option(
+        help="cassle (default), pnr, finetune, ewc, less-forget, pod; er, der or lump, which "
+        "keep images; joint or first-task, in experiments."
+    ),
+]
 Backbone = Annotated[
     str | None, Option(help="convnet (default on a CPU), resnet18 (on a GPU) or a timm model.")
 ]

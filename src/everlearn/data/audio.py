@@ -57,6 +57,8 @@ def _from_array(samples: np.ndarray) -> np.ndarray:
         raise UnreadableItem(f"shape {samples.shape} is not samples, or samples by channels")
     elif samples.shape[0] < samples.shape[1]:
         samples = samples.T
-    if samples.dtype.kind == "i":
+    if samples.dtype in (np.int16, np.int32):
         return samples / -float(np.iinfo(samples.dtype).min)
+    if samples.dtype.kind != "f":
+        raise UnreadableItem(f"{samples.dtype} samples have no known scale; pass floats or int16")
     return samples

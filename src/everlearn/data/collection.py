@@ -1,13 +1,11 @@
 """A list of items that are read only when asked for."""
 
-import glob
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -46,11 +44,6 @@ class Collection:
     @property
     def is_labelled(self) -> bool:
         return any(label is not None for label in self.labels)
-
-    def found_at(self, pattern: str | os.PathLike[str]) -> "Collection":
-        path = Path(pattern).expanduser()
-        here = Path.cwd() if path.exists() else Path(glob.escape(str(Path.cwd())))
-        return replace(self, location=str(here / path))
 
     def select(self, rows: Iterable[int]) -> "Collection":
         """The items at `rows`, in the collection's own order."""

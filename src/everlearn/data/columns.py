@@ -1,5 +1,6 @@
 """Which column of a table is which."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from everlearn.errors import EverlearnError
 ITEM_NAMES = {
     "image": ("image", "img", "path", "file", "filename", "file_name"),
     "audio": ("audio", "path", "file", "filename", "file_name"),
-    "text": ("text", "sentence", "content"),
+    "text": ("text", "sentence", "content", "caption"),
 }
 LABEL_NAMES = ("label", "fine_label", "labels", "category", "class", "intent", "target")
 ID_NAMES = ("id", "_id", "uid", "uuid")
@@ -76,6 +77,7 @@ def _find(names: Sequence[str], wanted: Sequence[str]) -> str | None:
 
 def as_label(value: object) -> str | None:
     """Labels are compared as text, so that 3 in one file matches '3' in another."""
-    if isinstance(value, float):
-        value = None if value != value else int(value) if value.is_integer() else value
-    return None if value is None else str(value).strip() or None
+    if value is None or value != value:
+        return None
+    # pandas writes 3 as 3.0 once its column has a gap.
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip()) or None

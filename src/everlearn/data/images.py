@@ -6,12 +6,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from everlearn.errors import UnreadableItem, first_line
 
 # Pillow also opens EPS, by running Ghostscript on it, so the formats are listed.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+TURNS = dict(
+    enumerate(
+        [
+            "FLIP_LEFT_RIGHT",
+            "ROTATE_180",
+            "FLIP_TOP_BOTTOM",
+            "TRANSPOSE",
+            "ROTATE_270",
+            "TRANSVERSE",
+            "ROTATE_90",
+        ],
+        start=2,
+    )
+)
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
 SUFFIXES |= {".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"}
 
@@ -36,12 +50,11 @@ def decode_image(item: Any, least_side: int | None = None) -> Image.Image:
         if isinstance(item, bytes | str | os.PathLike):
             return _decode_file(item, least_side)
         if isinstance(item, Image.Image):
-            return _to_rgb(ImageOps.exif_transpose(item))
+            return _to_rgb(_upright(item))
         return _from_array(np.asarray(item))
     except UnidentifiedImageError:
         raise UnreadableItem(f"not an image in a supported format ({', '.join(FORMATS)})") from None
-    # Pillow reports a corrupt PNG chunk as a SyntaxError.
-    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # on a corrupt file, Pillow's parsers raise nearly anything
         raise UnreadableItem(first_line(error).rstrip(".")) from None
 
 
@@ -53,9 +66,14 @@ def _decode_file(file: bytes | str | os.PathLike[str], least_side: int | None) -
     ) as image:
         if least_side:
             image.draft(None, (least_side, least_side))
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return _to_rgb(image)
+        return _to_rgb(_upright(image))
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's exif_transpose also rewrites the other tags, and fails on cameras' odd ones."""
+    image.load()
+    turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(Image.Transpose[turn])
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -1,7 +1,9 @@
 """Data passed from Python: lists, arrays, torch data sets, or an (items, labels) pair."""
 
+import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,10 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
+from everlearn.data.audio import MOST_CHANNELS
 from everlearn.data.collection import Collection, Modality
 from everlearn.data.columns import ColumnChoice, as_label
-from everlearn.errors import EverlearnError
+from everlearn.errors import EverlearnError, UnreadableItem, first_line
 
 NAME = "the data passed in"
 
@@ -33,7 +36,7 @@ def open_in_memory(data: Any, modality: Modality, choice: ColumnChoice) -> Colle
 
     def entry(row: int) -> tuple[Any, Any]:
         value = data[row]
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and "sampling_rate" not in value:
             columns = choice.settle(NAME, list(value), list(value), modality)
             return value[columns.item], value.get(columns.label)
         # In a list of clips, a pair is (samples, rate).
@@ -41,13 +44,23 @@ def open_in_memory(data: Any, modality: Modality, choice: ColumnChoice) -> Colle
             return value[0], value[1] if len(value) > 1 else None
         return value, None
 
-    ids, labels = [], []
+    def fetch(rows: Sequence[int]) -> Iterator[Any]:
+        for row in rows:
+            try:
+                yield _on_host(entry(row)[0])
+            except OSError as error:  # a data set that reads files
+                yield UnreadableItem(first_line(error))
+
+    ids = [str(row) for row in range(len(data))]
+    if _is_indexed(data) and len(targets := getattr(data, "targets", ())) == len(data):
+        return Collection(NAME, ids, list(map(_label, targets)), fetch)  # no need to load each
+    labels = []
     for row in range(len(data)):
         item, label = entry(row)
-        is_path = modality != "text" and isinstance(item, str | os.PathLike)
-        ids.append(os.fspath(item) if is_path else str(row))
+        if modality != "text" and isinstance(item, str | os.PathLike):
+            ids[row] = os.fspath(item)
         labels.append(_label(label))
-    return Collection(NAME, ids, labels, lambda rows: (_on_host(entry(row)[0]) for row in rows))
+    return Collection(NAME, ids, labels, fetch)
 
 
 def _is_indexed(data: Any) -> bool:
@@ -64,15 +77,22 @@ def _is_single(data: Any, modality: Modality) -> bool:
     if isinstance(data, np.ndarray | torch.Tensor) and data.dtype != np.object_:
         if modality == "image":
             return data.ndim == 2 or (data.ndim == 3 and 3 in (data.shape[0], data.shape[2]))
-        return modality == "audio" and data.ndim == 1 and not isinstance(data[0], str)
+        is_clip = data.ndim == 1 or (data.ndim == 2 and data.shape[1] <= MOST_CHANNELS)
+        return modality == "audio" and is_clip and not isinstance(data[0], str)
     if modality == "audio" and isinstance(data, tuple):
-        return len(data) == 2 and isinstance(data[1], int)
+        return len(data) == 2 and isinstance(data[1], Integral)
     return isinstance(data, Image.Image | bytes)
 
 
 def _label(value: Any) -> str | None:
-    return as_label(value.item() if isinstance(value, torch.Tensor | np.generic) else value)
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+        value = value.item() if math.prod(value.shape) == 1 else None
+    return as_label(value)
 
 
 def _on_host(item: Any) -> Any:
-    return item.detach().cpu().numpy() if isinstance(item, torch.Tensor) else item
+    if isinstance(item, Mapping) and "sampling_rate" in item:  # Hugging Face's form of a clip
+        return _on_host(item["array"]), item["sampling_rate"]
+    if isinstance(item, torch.Tensor):
+        return (item.float() if item.is_floating_point() else item).numpy(force=True)
+    return item

@@ -3,6 +3,7 @@
 import glob
 import os
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ from everlearn.data.collection import Collection, Modality, concatenate
 from everlearn.data.columns import ColumnChoice
 from everlearn.data.folders import is_litter, open_files, open_folder, walk
 from everlearn.data.images import is_image
+from everlearn.data.layouts import cifar_file, open_cifar, open_list
 from everlearn.data.memory import open_in_memory
 from everlearn.data.parquet import is_parquet, open_parquet
 from everlearn.data.public import PUBLIC_SETS, Split
 from everlearn.data.tables import is_table, open_table
 from everlearn.data.texts import is_text
 from everlearn.errors import EverlearnError
+from everlearn.progress import log
 
+STRAY_FILES = 10
 IS_ITEM = {"image": is_image, "text": is_text, "audio": is_audio}
 
 Data = Any
@@ -37,15 +41,39 @@ def open_data(
     if isinstance(data, Collection):
         return data
     if not isinstance(data, str | os.PathLike):
-        return open_in_memory(data, modality, choice)
+        if not len(found := open_in_memory(data, modality, choice)):
+            raise EverlearnError("The data passed in is empty.")
+        return found
     name = os.fspath(data)
     if name in PUBLIC_SETS and modality == "image" and not Path(name).exists():
         return replace(PUBLIC_SETS[name](split), name=name, location=name)
-    parts = [part for path in matches(name) for part in _open_path(path, modality, choice)]
+    paths = matches(name)
+    if paths == [Path(name).expanduser()] and modality == "text" and is_text(paths[0]):
+        parts = [open_table(paths[0], modality, choice)]  # as Excel saves "Unicode text"
+    else:
+        parts = [part for path in paths for part in _open_path(path, modality, choice, split)]
     found = concatenate(parts, name)
     if not len(found):
         raise EverlearnError(f"{name} holds no {modality} data. Check the path and the model.")
-    return found.found_at(name)
+    return replace(found, location=locate(name))
+
+
+def locate(data: str | os.PathLike[str]) -> str:
+    """The same data, as named from any folder."""
+    path = Path(data).expanduser()
+    if os.path.exists(path):  # noqa: PTH110
+        return str(path.absolute())
+    return str(data if data in PUBLIC_SETS else glob.escape(str(Path.cwd())) / path)
+
+
+def warn_of_overlap(train: Collection, test: Collection) -> None:
+    is_file_backed = train.location and test.location and train.location not in PUBLIC_SETS
+    # Ids from a table's own column may well repeat in another table.
+    shared = {name for name in set(train.ids) & set(test.ids) if not name.isalnum()}
+    if is_file_backed and any(os.path.exists(name.partition("#")[0]) for name in islice(shared, 1)):  # noqa: PTH110
+        log.warning(
+            f"{len(shared):,} test items are also training items, so the score is inflated."
+        )
 
 
 def matches(pattern: str) -> list[Path]:
@@ -64,16 +92,28 @@ def matches(pattern: str) -> list[Path]:
     )
 
 
-def _open_path(path: Path, modality: Modality, choice: ColumnChoice) -> list[Collection]:
+def _open_path(
+    path: Path, modality: Modality, choice: ColumnChoice, split: Split
+) -> list[Collection]:
     is_item = IS_ITEM[modality]
+    if modality == "image" and (file := cifar_file(path, split)):
+        return [open_cifar(file)]
+    if modality == "image" and path.stem.endswith(("_train", "_test")) and path.suffix == ".txt":
+        return [open_list(path)]
     if path.is_dir():
-        if len(files := open_folder(path, is_item)):
-            return [files]
-        # For images and audio, a stray table in a folder is more likely notes than data.
+        files = open_folder(path, is_item)
+        # For images and audio, a CSV file in a folder is more likely notes than data.
         tables = [f for f in walk(path) if is_parquet(f) or (modality == "text" and is_table(f))]
-        return [part for table in tables for part in _open_path(table, modality, choice)]
+        if tables and 0 < len(files) <= len(tables) + STRAY_FILES:
+            raise EverlearnError(
+                f"{path} holds both tables ({tables[0].name}) and single items ({files.ids[0]}). "
+                "Name the files that you mean, with a quoted glob if there are several."
+            )
+        if len(files):
+            return [files]
+        return [part for table in tables for part in _open_path(table, modality, choice, split)]
     if is_parquet(path):
         return [open_parquet(path, modality, choice)]
-    if is_table(path) or (modality == "text" and is_item(path)):
+    if is_table(path):
         return [open_table(path, modality, choice)]
     return [open_files(str(path), [str(path)], [None])] if is_item(path) else []

@@ -25,7 +25,8 @@ def open_parquet(path: Path, modality: Modality, choice: ColumnChoice) -> Collec
     with _reading(path) as file:
         schema = file.schema_arrow
         candidates = [field.name for field in schema if _could_hold(field.type, modality)]
-        columns = choice.settle(str(path), schema.names, candidates, modality)
+        names = [name for name in schema.names if not name.startswith("__index_level_")]
+        columns = choice.settle(str(path), names, candidates, modality)
         small = file.read([name for name in (columns.label, columns.id) if name])
         count = file.metadata.num_rows
 
@@ -36,21 +37,28 @@ def open_parquet(path: Path, modality: Modality, choice: ColumnChoice) -> Collec
     labels: list[str | None] = [None] * count
     if columns.label:
         values = small[columns.label].to_pylist()
-        names = _class_names(schema, columns.label)
-        labels = [as_label(names.get(value) if names else value) for value in values]
+        classes = _class_names(schema, columns.label)
+        labels = [as_label(classes.get(value) if classes else value) for value in values]
 
     def fetch(rows: Sequence[int]) -> Iterator[Any]:
         wanted, start = np.asarray(rows), 0
         with _reading(path) as file:
             for batch in file.iter_batches(ROWS_PER_READ, columns=[columns.item]):
                 first, last = np.searchsorted(wanted, [start, start + len(batch)])
-                for cell in batch[0].take(wanted[first:last] - start).to_pylist():
-                    yield (cell["bytes"] or b"") if isinstance(cell, dict) else cell
+                cells = batch[0].to_pylist() if last > first else []
+                yield from (_content(cells[row - start], path) for row in wanted[first:last])
                 start += len(batch)
                 if last == len(wanted):
                     return
 
     return Collection(str(path), ids, labels, fetch)
+
+
+def _content(cell: Any, table: Path) -> Any:
+    """Hugging Face stores a file as its bytes or, failing that, its path."""
+    if isinstance(cell, dict) and "bytes" in cell:
+        return cell["bytes"] or (table.parent / cell["path"] if cell.get("path") else b"")
+    return cell
 
 
 @contextmanager

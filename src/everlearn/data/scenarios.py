@@ -1,13 +1,14 @@
 """How an experiment's data is cut into tasks."""
 
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from everlearn.data.collection import Collection, concatenate
-from everlearn.data.opening import Data, matches, open_data
+from everlearn.data.opening import Data, locate, matches, open_data, warn_of_overlap
 from everlearn.data.splits import CLASS_SEED, DATA_SEED, class_names, class_numbers, deal
 from everlearn.errors import EverlearnError
 
@@ -27,6 +28,7 @@ class Part:
 class Scenario:
     train: Part
     test: Part
+    classes: list[str]
     tasks: np.ndarray
     """The task of each training item, from 0."""
     task_names: list[str]
@@ -34,16 +36,26 @@ class Scenario:
 
 
 def cut_into_tasks(
-    kind: str, train: Data, test: Data, tasks: int | None, label_column: str | None
+    kind: str,
+    train: Data,
+    test: Data,
+    tasks: int | None,
+    label_column: str | None,
+    domain_order: list[str] | None = None,
 ) -> Scenario:
     if kind == "domain":
-        return _by_domain(train, test, label_column)
+        cut = _by_domain(train, test, label_column, domain_order)
+        if tasks not in (None, len(cut.task_names)):
+            raise EverlearnError(
+                f"There are {len(cut.task_names)} domains, not {tasks}. Drop --tasks."
+            )
+        return cut
     known = open_data(train, label_column=label_column).labelled()
     unknown = open_data(test, split="test", label_column=label_column).labelled()
     known_labels, unknown_labels, classes = _numbered(known, unknown)
     if kind == "class":
-        count = tasks or min(DEFAULT_TASKS, classes)
-        task_of_class = deal(classes, count, CLASS_SEED, "classes")
+        count = tasks or min(DEFAULT_TASKS, len(classes))
+        task_of_class = deal(len(classes), count, CLASS_SEED, "classes")
         task_of_item = known_columns = task_of_class[known_labels]
         unknown_columns = task_of_class[unknown_labels]
     else:
@@ -54,50 +66,59 @@ def cut_into_tasks(
     return Scenario(
         Part(known, known_labels, known_columns),
         Part(unknown, unknown_labels, unknown_columns),
+        classes,
         task_of_item,
         names,
         names if kind == "class" else ["all"],
     )
 
 
-def _by_domain(train: Data, test: Data, label_column: str | None) -> Scenario:
-    train_domains, test_domains = _domains(train), _domains(test)
-    names = _telling_names(train_domains)
-    if len(names) < 2 or len(names) != len(test_domains):
+def _by_domain(
+    train: Data, test: Data, label_column: str | None, order: list[str] | None
+) -> Scenario:
+    sides = [_domains(train), _domains(test)]
+    names = order or list(sides[0])
+    if len(names) < 2:
         raise EverlearnError(
-            f"--scenario domain needs one match for each domain, at least two, but --train has "
-            f"{len(names)} and --test {len(test_domains)}. Use quoted globs such as 'data/*/train'."
+            "--scenario domain needs at least two domains. Use quoted globs such as 'data/*/train'."
         )
     wholes, columns = [], []
-    for domains, given in ((train_domains, train), (test_domains, test)):
-        parts = [open_data(domain, label_column=label_column).labelled() for domain in domains]
+    for domains, given, option in zip(sides, (train, test), ("--train", "--test"), strict=True):
+        if sorted(domains) != sorted(names):
+            raise EverlearnError(
+                f"{option} has the domains {', '.join(domains)}, but {', '.join(names)} are due. "
+                "Check the globs, or the 'domains' setting."
+            )
+        parts = [open_data(domains[name], label_column=label_column).labelled() for name in names]
         is_glob = isinstance(given, str | os.PathLike)
         whole = concatenate(parts, os.fspath(given) if is_glob else "the domains passed in")
-        wholes.append(whole.found_at(given) if is_glob else whole)
+        wholes.append(replace(whole, location=locate(given) if is_glob else None))
         columns.append(np.repeat(np.arange(len(parts)), [len(part) for part in parts]))
-    *labels, _ = _numbered(*wholes)
+    *labels, classes = _numbered(*wholes)
     known, unknown = map(Part, wholes, labels, columns)
-    return Scenario(known, unknown, known.columns, names, names)
+    return Scenario(known, unknown, classes, known.columns, names, names)
 
 
-def _domains(data: Data) -> list[Data]:
-    return matches(os.fspath(data)) if isinstance(data, str | os.PathLike) else list(data)
-
-
-def _telling_names(domains: list[Data]) -> list[str]:
-    """For paths, the first part in which they differ."""
+def _domains(data: Data) -> dict[str, Data]:
+    """A path is named by the first part in which it differs from the others."""
+    domains = matches(os.fspath(data)) if isinstance(data, str | os.PathLike) else list(data)
     if all(isinstance(domain, str | os.PathLike) for domain in domains):
         for parts in zip(*(Path(domain).parts for domain in domains), strict=False):
-            if len(set(parts)) == len(domains):
-                return list(parts)
-    return [f"domain {number + 1}" for number in range(len(domains))]
+            names = [
+                re.sub(r"^(train|test|val)[_-]|[_-](train|test|val)\b|\.\w+$", "", part)
+                for part in parts
+            ]
+            if len(set(names)) == len(domains):
+                return dict(zip(names, domains, strict=True))
+    return {f"domain {number}": domain for number, domain in enumerate(domains, start=1)}
 
 
-def _numbered(train: Collection, test: Collection) -> tuple[np.ndarray, np.ndarray, int]:
+def _numbered(train: Collection, test: Collection) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    warn_of_overlap(train, test)
     names = class_names(train.labels)
     if missing := class_names(set(test.labels) - set(names)):
         raise EverlearnError(
             f"{test.name} has {len(missing)} class(es) that {train.name} lacks, such as "
             f"'{missing[0]}', so they belong to no task. Remove them, or add training images."
         )
-    return class_numbers(train.labels, names), class_numbers(test.labels, names), len(names)
+    return class_numbers(train.labels, names), class_numbers(test.labels, names), names

@@ -56,6 +56,17 @@ def first_of_each_class(labels: Sequence[object] | np.ndarray, shots: int) -> li
     return rows
 
 
+def few_labels(
+    labels: Sequence[object] | np.ndarray, shots: int | None, fraction: float
+) -> list[int]:
+    """The rows that a probe may learn from."""
+    if not 0 < fraction <= 1:
+        raise EverlearnError(f"--label-fraction must be above 0 and at most 1, not {fraction}.")
+    if shots is not None:
+        return first_of_each_class(labels, shots)
+    return stratified(labels, max(1, round(fraction * len(labels))), DATA_SEED)
+
+
 def stratified(labels: Sequence[object] | np.ndarray, count: int, seed: int) -> list[int]:
     """`count` random rows, ascending, with each class in its proportion."""
     members: dict[object, list[int]] = {}

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ from everlearn.data.collection import Collection, Modality
 from everlearn.data.columns import ColumnChoice, as_label
 from everlearn.data.texts import LARGEST_FILE, read_text
 from everlearn.errors import EverlearnError, UnreadableItem
+from everlearn.progress import log
 
 DELIMITED = {".csv", ".tsv", ".tab"}
 JSON_LINES = {".jsonl", ".ndjson", ".json"}
@@ -56,7 +58,11 @@ def open_table(path: Path, modality: Modality, choice: ColumnChoice) -> Collecti
 
 
 def _json_rows(text: str) -> Iterator[Row]:
-    for number, line in enumerate(text.split("\n"), start=1):
+    lines = text.split("\n")
+    if text.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            lines = list(map(json.dumps, json.loads(text)))
+    for number, line in enumerate(lines, start=1):
         if line.strip():
             try:
                 row = json.loads(line)
@@ -77,7 +83,7 @@ def _delimited(
     if len(set(filter(None, names))) < len(list(filter(None, names))):
         raise EverlearnError(f"{path} names a column twice, on line {line + 1}. Rename one.")
     quoting: Any = csv.QUOTE_MINIMAL
-    if (delimiter == "\t" or len(names) == 1) and not _is_well_quoted(stream, delimiter):
+    if (delimiter == "\t" or len(names) == 1) and not _is_quoted(stream, delimiter, len(names)):
         quoting = csv.QUOTE_NONE  # such files are often written with no quoting at all
 
     def rows() -> Iterator[Row]:
@@ -114,25 +120,43 @@ def _find_header(
         for delimiter in DELIMITERS
     ]
     known = partial(choice.count_known, modality=modality)
-    headers = [reading for reading in readings if known(reading[2])]
-    if not headers:
-        first = next((text.strip() for text in top if text.strip()), "")
-        wanted = f"a column '{choice.item}'" if choice.item else f"an obvious {modality} column"
-        raise EverlearnError(
-            f"{path} has no header with {wanted}; it starts with {first[:80]!r}. Call the column "
-            f"'{modality}', or name it with --text-column."
-        )
-    # A title may be one known word, such as 'Text'. The real header then knows more of them.
-    return max(headers, key=lambda header: (known(header[2]), -header[0], len(header[2])))
+    headers = sorted(
+        (reading for reading in readings if known(reading[2])),
+        key=lambda reading: (reading[0], -known(reading[2]), -len(reading[2])),
+    )
+    # A title may be one known word, such as 'Text'. A wider header then comes right after it.
+    following = next((h for h in headers if h[0] > headers[0][0]), None)
+    if following and _filled(headers[0][2]) == 1 < _filled(following[2]):
+        between = "".join(top[headers[0][0] + 1 : following[0]])
+        headers = headers if between.strip(DELIMITERS + " \r\n") else [following]
+    for line, delimiter, names in headers[:1]:
+        above = [_filled(cells) for n, d, cells in readings if n < line and d == delimiter]
+        # Full rows straight above it mean that this is data that happens to hold a known word.
+        rows_above = sum(count >= _filled(names) for count in above)
+        if known(names) > 1 or rows_above <= (len(names) == 1) or not above[-1]:
+            if any(above):
+                log.info(f"{path}: the header is on line {line + 1}; the lines above are ignored.")
+            return line, delimiter, names
+    first = next((text.strip() for text in top if text.strip()), "")
+    wanted = f"a column '{choice.item}'" if choice.item else f"an obvious {modality} column"
+    raise EverlearnError(
+        f"{path} has no header with {wanted}; it starts with {first[:80]!r}. Add a header line "
+        f"with a column '{modality}', or name yours with --text-column."
+    )
 
 
-def _is_well_quoted(stream: io.StringIO, delimiter: str) -> bool:
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_quoted(stream: io.StringIO, delimiter: str, width: int) -> bool:
+    """False if quotes do not pair up, or pair up only by swallowing lines that are whole rows."""
     start = stream.tell()
+    lines = [line for line in stream if line.strip()]
+    stream.seek(start)
     try:
-        for _ in csv.reader(stream, delimiter=delimiter, strict=True):
-            pass
+        rows = sum(1 for _ in csv.reader(lines, delimiter=delimiter, strict=True))
     except csv.Error:
         return False
-    finally:
-        stream.seek(start)
-    return True
+    are_rows = width > 1 and all(line.count(delimiter) == width - 1 for line in lines)
+    return rows == len(lines) or not are_rows

@@ -6,6 +6,7 @@ from typing import Any
 from charset_normalizer import from_bytes
 
 from everlearn.errors import UnreadableItem, first_line
+from everlearn.progress import log
 
 SUFFIXES = {".txt", ".md"}
 NOTES = {"readme", "license", "licence"}
@@ -23,6 +24,8 @@ def read_text(path: Path) -> str:
     decoded = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best()
     if decoded is None:
         raise UnreadableItem("it is not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8")
+    if decoded.encoding == "cp1252" and not str(decoded).isascii():
+        log.warning(f"{path} is not valid UTF-8, so it is read as Windows-1252.")
     return str(decoded)
 
 

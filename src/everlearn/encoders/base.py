@@ -45,8 +45,6 @@ class Encoder(ABC):
 
     def stream(self, reader: Reader[Any]) -> Iterator[tuple[list[int], Tensor]]:
         """Rows and their vectors, a chunk at a time."""
-        if not len(reader.collection):
-            raise EverlearnError(f"There is nothing to encode in {reader.collection.name}.")
         with progress("Embedding", len(reader.collection), "items") as reach:
             for chunk in chunks(reader, self.chunk_size):
                 rows, samples = zip(*chunk, strict=True)

@@ -1,12 +1,8 @@
 """Pretrained models: by Hugging Face name, from a folder, or as a module in memory."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
-import torch
 from torch import nn
 
 from everlearn.encoders import timm_models
@@ -16,13 +12,13 @@ from everlearn.encoders.network import NetworkEncoder
 from everlearn.encoders.preprocessing import Preprocessing
 from everlearn.encoders.sentence_models import sentence_readout
 from everlearn.encoders.texts import TextEncoder
-from everlearn.errors import EverlearnError
+from everlearn.encoders.transformers_models import load_model
+from everlearn.errors import EverlearnError, first_line
 from everlearn.hardware import seeded
 from everlearn.settings import IMAGENET_MEAN, IMAGENET_STD
 
 IMAGENET = Preprocessing(size=224, resize=256, mean=IMAGENET_MEAN, std=IMAGENET_STD)
 SPECTROGRAM_ENCODERS = {"whisper": WhisperEncoder, "audio-spectrogram-transformer": ASTEncoder}
-UNUSED_WEIGHTS = ("pooler", "masked_spec_embed", "decoder", "num_batches_tracked")
 BILINEAR = 2  # Pillow's number for it
 
 
@@ -33,25 +29,8 @@ def open_pretrained(name: str, layer: str | None) -> NetworkEncoder:
             network = timm_models.timm_network(name, preprocessing.size, pretrained=True)
         return image_encoder(network, preprocessing, layer)
 
-    import transformers
-
-    with timm_models.downloading(name), _quiet(), seeded(0):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        is_projected = "CLIPVisionModelWithProjection" in (config.architectures or ())
-        kind = (
-            transformers.CLIPVisionModelWithProjection if is_projected else transformers.AutoModel
-        )
-        model, loading = kind.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-        )
-        missing = [
-            key for key in loading["missing_keys"] if not any(s in key for s in UNUSED_WEIGHTS)
-        ]
-        if missing:
-            raise EverlearnError(
-                f"{name} lacks {len(missing)} of its weights, such as {min(missing)}, so its "
-                "vectors would be random. Choose another model."
-            )
+    model = load_model(name)
+    with timm_models.downloading(name):
         return _from_transformers(model, None, name, layer)
 
 
@@ -67,14 +46,26 @@ def wrap_module(module: nn.Module, preprocessing: Any, layer: str | None) -> Net
         base = network if hasattr(network, "visual_projection") else network.base_model
         with timm_models.downloading(network.name_or_path):
             return _from_transformers(base, preprocessing, network.name_or_path, layer)
-    if preprocessing is None and hasattr(network, "pretrained_cfg"):
-        preprocessing = timm_models.preprocessing_from(network.pretrained_cfg)
-    if isinstance(preprocessing, dict):
-        size = preprocessing.get("size", IMAGENET.size)
-        preprocessing = Preprocessing.parse(
-            IMAGENET.model_dump() | {"resize": size} | preprocessing
-        )
-    return image_encoder(network, preprocessing or IMAGENET, layer)
+    known = IMAGENET
+    if hasattr(network, "pretrained_cfg"):
+        known = timm_models.preprocessing_from(network.pretrained_cfg)
+        network.reset_classifier(0)
+    encoder = image_encoder(network, _changed(known, preprocessing or {}), layer)
+    try:
+        _ = encoder.width
+    except (RuntimeError, AssertionError) as error:
+        raise EverlearnError(
+            f"The module cannot take {encoder.preprocessing.size} px images ({first_line(error)}). "
+            "Pass preprocessing={'size': ...}."
+        ) from error
+    return encoder
+
+
+def _changed(known: Preprocessing, changes: Any) -> Preprocessing:
+    if not isinstance(changes, dict):
+        raise EverlearnError("preprocessing must be a dict with any of size, resize, mean and std.")
+    resize = {"resize": changes["size"]} if "size" in changes else {}
+    return Preprocessing.parse(known.model_dump() | resize | changes, "preprocessing.")
 
 
 def _from_transformers(model: Any, processor: Any, name: str, layer: str | None) -> NetworkEncoder:
@@ -86,7 +77,8 @@ def _from_transformers(model: Any, processor: Any, name: str, layer: str | None)
         )
 
     takes = "pixel_values" if hasattr(model, "visual_projection") else model.main_input_name
-    if takes == "pixel_values":
+    # A masked autoencoder hides random patches even in evaluation mode.
+    if takes == "pixel_values" and not hasattr(model.config, "mask_ratio"):
         preprocessing = _preprocessing(own(transformers.AutoImageProcessor))
         return TransformersImageEncoder(model, preprocessing, layer)
     if model.config.model_type in SPECTROGRAM_ENCODERS or takes == "input_values":
@@ -120,20 +112,3 @@ def _preprocessing(processor: Any) -> Preprocessing:
         mean=processor.image_mean if processor.do_normalize else (0, 0, 0),
         std=processor.image_std if processor.do_normalize else (1, 1, 1),
     )
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Loading a backbone without its task head is intended, so it needs no report."""
-    from transformers.utils import logging
-
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    if not sys.stderr.isatty():
-        logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()

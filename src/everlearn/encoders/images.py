@@ -20,6 +20,10 @@ from everlearn.hardware import mixed_precision, send
 BATCHES_PER_CHUNK = 4
 
 
+def _scaled(pixels: Tensor) -> Tensor:
+    return pixels.permute(0, 3, 1, 2) / 255
+
+
 class ImageEncoder(NetworkEncoder):
     """For any module from normalised N×3×H×W images to N×E."""
 
@@ -46,10 +50,7 @@ class ImageEncoder(NetworkEncoder):
         return sample.shape[0] * sample.shape[1]
 
     def forward(self, samples: Sequence[np.ndarray]) -> Output:
-        return self._forward_pixels(send(np.stack(samples), self.device))
-
-    def _forward_pixels(self, pixels: Tensor) -> Output:
-        return self.run(self.normalise(pixels.permute(0, 3, 1, 2) / 255))
+        return self.run(self.normalise(_scaled(send(np.stack(samples), self.device))))
 
     def run(self, images: Tensor) -> Output:
         embedding = self.network(images)
@@ -60,12 +61,14 @@ class ImageEncoder(NetworkEncoder):
         return Output(embedding.flatten(1))
 
     @torch.no_grad()
+    def embed_images(self, images: Tensor) -> Tensor:
+        """For N×3×H×W in 0..1, already on the device."""
+        with mixed_precision(self.device, self.dtype):
+            return self.run(self.normalise(images)).embedding.float()
+
     def embed_source(self, source: Source, rows: np.ndarray) -> Tensor:
         parts = np.split(rows, range(self.batch_size, len(rows), self.batch_size))
-        with mixed_precision(self.device, self.dtype):
-            return torch.cat(
-                [self._forward_pixels(source.take(p)).embedding.float() for p in parts]
-            )
+        return torch.cat([self.embed_images(_scaled(source.take(part))) for part in parts])
 
 
 class TimmTransformerEncoder(ImageEncoder):

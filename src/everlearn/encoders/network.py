@@ -108,6 +108,8 @@ class NetworkEncoder(Encoder):
     @property
     def poolings(self) -> list[str]:
         """All that one pass can give, with earlier blocks spread over the depth."""
+        if getattr(self.network, "output_fmt", None) == "NHWC":  # such maps would be misread
+            return [OWN]
         depths = np.linspace(0, len(self.blocks), EARLIER_POOLINGS + 2)[1:-1].round().astype(int)
         earlier = [f"{MEAN}@{depth}" for depth in np.unique(depths) if 0 < depth < len(self.blocks)]
         return [OWN, *[MEAN] * self.has_other_mean, *earlier]

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
+from everlearn.encoders.layers import Unit
 from everlearn.encoders.texts import Readout
 from everlearn.errors import EverlearnError
 from everlearn.storage import read_tensors
@@ -19,11 +19,6 @@ POOLINGS: dict[str, Any] = {
     "lasttoken": "last",
 }
 ACTIVATIONS = {"Tanh": nn.Tanh, "Identity": nn.Identity}
-
-
-class Unit(nn.Module):
-    def forward(self, vectors: Tensor) -> Tensor:
-        return F.normalize(vectors)
 
 
 def sentence_readout(name: str) -> Readout | None:

@@ -11,6 +11,7 @@ from torch import nn
 
 from everlearn.data.texts import decode_text
 from everlearn.encoders.network import NetworkEncoder, Output, masked_mean
+from everlearn.encoders.transformers_models import without_decoder
 from everlearn.errors import EverlearnError, UnreadableItem
 from everlearn.hardware import send
 
@@ -39,8 +40,7 @@ class TextEncoder(NetworkEncoder):
         self, model: Any, tokenizer: Any, readout: Readout | None, layer: str | None = None
     ) -> None:
         kind = model.config.model_type
-        if model.config.is_encoder_decoder:
-            model = model.get_encoder()
+        model = without_decoder(model)
         if hasattr(model, "pooler"):
             model.pooler = None
         super().__init__(model, layer)

@@ -52,6 +52,7 @@ def preprocessing_from(config: dict[str, Any]) -> Preprocessing:
     return Preprocessing(
         size=size,
         resize=max(size, int(size / config["crop_pct"])),
+        squash=config.get("crop_mode") == "squash",
         interpolation="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
         mean=config["mean"],
         std=config["std"],

@@ -23,15 +23,23 @@ class Probe:
         if self.protocol not in PROTOCOLS:
             raise unknown_name("protocol", self.protocol, PROTOCOLS)
 
-    def describe(self, shots: int | None = None) -> str:
-        name = f"kNN ({self.vote})" if self.protocol == "knn" else "offline linear probe"
-        return f"{name} on {shots} labels a class" if shots else name
-
     def predict(self, train: Tensor, labels: np.ndarray, test: Tensor) -> np.ndarray:
         targets = torch.as_tensor(labels, device=train.device)
         if self.protocol == "knn":
             return knn_predict(train, targets, test, self.vote).cpu().numpy()
         return linear_predict(train, targets, test).cpu().numpy()
+
+
+def describe(protocol: str, vote: Vote, shots: int | None, fraction: float) -> str:
+    names = {
+        "knn": f"kNN ({vote})",
+        "linear": "offline linear probe",
+        "online": "online linear probe",
+        "augmented": "augmented offline linear probe",
+    }
+    if shots:
+        return f"{names[protocol]} on {shots} labels a class"
+    return names[protocol] + (f" on {100 * fraction:g}% of the labels" if fraction < 1 else "")
 
 
 def percent(correct: np.ndarray) -> float:

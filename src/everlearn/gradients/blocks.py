@@ -79,6 +79,7 @@ class BlockEncoder(Encoder):
         content = self.backbone.decode(item)
         return Prepared(self.backbone.preprocess(content), content if self.views else None)
 
+    @torch.inference_mode(False)
     def embed(self, samples: Sequence[Prepared]) -> Tensor:
         plain = [prepared.sample for prepared in samples]
         batches = list(self.backbone.batches(plain))

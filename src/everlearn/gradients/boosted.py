@@ -7,15 +7,17 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from everlearn.encoders.base import Encoder
+from everlearn.encoders.images import ImageEncoder
 from everlearn.encoders.network import NetworkEncoder
+from everlearn.encoders.preprocessing import Preprocessing
 from everlearn.errors import EverlearnError
 from everlearn.gradients.blocks import BlockEncoder, Prepared
 from everlearn.gradients.projection import Projection
 from everlearn.settings import Section, Vote
 from everlearn.storage import Format, read_tensors, write_tensors
 
-BOOSTED_FORMAT = Format("everlearn boosted encoder", "boosted.json", version=1)
 STATE = "state.safetensors"
+BOOSTED_FORMAT = Format("everlearn boosted encoder", "boosted.json", version=1, entries=(STATE,))
 
 
 class Description(Section):
@@ -23,6 +25,8 @@ class Description(Section):
     """None for a module that was passed from Python."""
     fingerprint: str
     layer: str | None
+    preprocessing: dict[str, Any] | None
+    """For images."""
     blocks: list[str]
     seed: int
     projection: dict[str, bool] | None
@@ -38,7 +42,7 @@ class BoostedEncoder(Encoder):
         self.blocks, self.projection, self.vote = blocks, projection, vote
         self.modality, self.device = blocks.modality, blocks.device
         self.chunk_size = blocks.chunk_size
-        self._state = nn.ModuleDict(blocks.state)
+        self._state = nn.ModuleDict(dict(blocks.state.items()))
         if projection is not None:
             self._state["projection"] = projection.to(self.device)
 
@@ -55,6 +59,9 @@ class BoostedEncoder(Encoder):
             backbone=backbone.source,
             fingerprint=backbone.fingerprint,
             layer=backbone.named_layer,
+            preprocessing=backbone.preprocessing.model_dump()
+            if isinstance(backbone, ImageEncoder)
+            else None,
             blocks=self.blocks.names,
             seed=self.blocks.seed,
             projection=None
@@ -72,6 +79,12 @@ class BoostedEncoder(Encoder):
             raise EverlearnError(
                 f"{folder} was made from other weights than {backbone.source or 'this module'} has "
                 "now, so its vectors would not match. Restore those weights, or boost again."
+            )
+        if isinstance(backbone, ImageEncoder) and backbone.preprocessing != Preprocessing.parse(
+            saved.preprocessing or {}
+        ):
+            raise EverlearnError(
+                f"{folder} was made with other preprocessing: {saved.preprocessing}."
             )
         projection = Projection(**saved.projection) if saved.projection else None
         encoder = cls(BlockEncoder(backbone, saved.blocks, saved.seed), projection, saved.vote)

@@ -41,7 +41,8 @@ class Trace:
     ) -> None:
         self._layer = gradient_layer(encoder)
         self._calls: list[tuple[list[int], Tensor, Tensor]] = []
-        batches, readings = list(encoder.batches(samples)), []
+        batches = list(encoder.batches(samples))
+        readings: list[dict[str, Tensor]] = []
 
         def tap(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
             self._calls.append(

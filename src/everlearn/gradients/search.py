@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from everlearn.data.collection import Modality
 from everlearn.data.splits import first_of_each_class
 from everlearn.encoders.network import MEAN, OWN
 from everlearn.evaluation.neighbours import count_votes, nearest_others
@@ -17,12 +18,13 @@ from everlearn.settings import Vote
 
 PAPER_VOTE = Vote(k=20, metric="euclidean")
 STRENGTHS = (0.5, 0.0, 0.75, 1.0)  # on a tie, the earlier wins
-VOTES = [Vote(k=k, temperature=t) for k in (20, 10, 5) for t in (0.07, 0.03, 0.15, None)]
+VOTES = [Vote(k=k, temperature=t) for k in (20, 10, 5) for t in (0.15, 0.07, 0.03, None)]
 MOST_BLOCKS = 4
 LEAST_TRIAL_ITEMS = 24
 TRIAL_ITEMS_PER_CLASS = 8
-# The standard errors that a gain must exceed: for a free block, a gradient, a gradient of views.
-MARGINS = {"pooling": 0.5, "gradient": 2.0, "views": 3.0}
+# The standard errors that a gain must exceed: for a free block, a gradient, a gradient of views,
+# and the whole search.
+MARGINS = {"pooling": 0.5, "gradient": 2.0, "views": 3.0, "tuning": 1.5}
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,10 @@ class Recipe:
 PLAIN = Recipe((OWN,))
 
 
-def label_free_recipe(poolings: Sequence[str]) -> Recipe:
-    blocks = (OWN, MEAN) if MEAN in poolings else (OWN,)
-    return Recipe(blocks, 0.5, Vote(k=20, temperature=0.07))
+def label_free_recipe(modality: Modality, poolings: Sequence[str]) -> Recipe:
+    """The mean of tokens adds much to a text's first token, and takes from an image's."""
+    blocks = (OWN, MEAN) if MEAN in poolings and modality != "image" else (OWN,)
+    return Recipe(blocks, 0.5, Vote(k=20, temperature=0.15))
 
 
 @dataclass(frozen=True)
@@ -89,14 +92,16 @@ class Search:
     poolings: Sequence[str]
     account: dict[str, Candidate] = field(default_factory=dict)
 
-    def choose(self, costly: Mapping[str, int], trial: Trial, trial_passes: int) -> Recipe:
+    def choose(
+        self, label_free: Recipe, costly: Mapping[str, int], trial: Trial, trial_passes: int
+    ) -> Recipe:
         """`costly` holds the views of each gradient that needs passes of its own."""
-        plain, fixed = self._score(PLAIN), self._score(label_free_recipe(self.poolings))
+        plain, fixed = self._score(PLAIN), self._score(label_free)
         self._note("plain", plain, plain)
         self._note("label-free recipe", fixed, plain)
         grown = self._grow(plain)
         # The best of many is flattered by luck, so it must clearly beat what was never tuned.
-        best = grown if _beats(grown, fixed, 1) else fixed
+        best = grown if _beats(grown, fixed, MARGINS["tuning"]) else fixed
         best = best if best.accuracy > plain.accuracy else plain
         recipe = best.recipe
         for name, views in costly.items():

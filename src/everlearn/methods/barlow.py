@@ -6,7 +6,7 @@ from torch import Tensor
 
 from everlearn.encoders.backbone import Backbone
 from everlearn.losses.redundancy import barlow_twins
-from everlearn.methods.base import METHODS, Method, Outputs, Terms, total, view_mean
+from everlearn.methods.base import METHODS, Method, Outputs, Terms, mean, pairs, same_views, total
 from everlearn.methods.heads import mlp
 from everlearn.settings import NonNegative, Positive, Section, Width
 from everlearn.views.feed import Batch
@@ -25,10 +25,11 @@ class BarlowTwins(Method):
         self.projector = mlp(backbone.width, *options.hidden, options.width)
 
     def loss(self, batch: Batch, outputs: Outputs) -> Terms:
-        return self._terms(*outputs.projections)
+        each = [self._terms(a, b) for a, b in pairs(outputs.projections)]
+        return {name: mean([terms[name] for terms in each]) for name in each[0]}
 
     def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:
-        return view_mean(lambda a, b: total(self._terms(a, b)), predicted, past)
+        return same_views(lambda a, b: total(self._terms(a, b)), predicted, past)
 
     def _terms(self, a: Tensor, b: Tensor) -> Terms:
         on_diagonal, off_diagonal = barlow_twins(a, b)

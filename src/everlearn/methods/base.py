@@ -1,8 +1,7 @@
 """What a method is."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
@@ -12,60 +11,97 @@ from everlearn.encoders.backbone import Backbone
 from everlearn.registry import Registry
 from everlearn.settings import Section
 from everlearn.views.feed import Batch
+from everlearn.views.images import LARGE_VIEWS
 
 Terms = dict[str, Tensor]
 """Named, already weighted parts of a loss. Their sum is minimised."""
+PairLoss = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """One tensor for each view."""
+    """An entry for each view: the two large ones, then any small crops."""
 
     features: list[Tensor]
     projections: list[Tensor]
+    stages: list[list[Tensor]] = field(default_factory=list)
 
 
-class Method(nn.Module, ABC):
+class Method(nn.Module):
     """A backbone with the heads and state that one objective needs."""
 
     Options: ClassVar[type[Section]]
     defaults: ClassVar[dict[str, Any]] = {}
     """Settings in which this method differs from the general defaults."""
+    needs_labels: ClassVar[bool] = False
+    shares_weights: ClassVar[bool] = True
     projector: nn.Module
 
     def __init__(self, backbone: Backbone, options: Any) -> None:
         super().__init__()
         self.backbone = backbone
         self.options = options
-        self.width: int = options.width
+        self.width: int = getattr(options, "width", backbone.width)
+
+    def branch(self, view: int) -> tuple[Any, nn.Module]:
+        """The backbone and projector that a view goes through."""
+        return self.backbone, self.projector
 
     def forward(self, views: Sequence[Tensor]) -> Outputs:
-        # A pass for each view, so that each has its own BatchNorm statistics.
-        features = [self.backbone(view) for view in views]
-        return Outputs(features, [self.projector(feature) for feature in features])
+        return run_branches(self.branch, views)
 
-    @abstractmethod
-    def loss(self, batch: Batch, outputs: Outputs) -> Terms: ...
+    def loss(self, batch: Batch, outputs: Outputs) -> Terms:
+        """It changes no state but BatchNorm's. Queues and averages move in `after_step`."""
+        raise NotImplementedError
 
-    @abstractmethod
     def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:
         """The distillation term: how far predictions are from a frozen model's projections."""
+        raise NotImplementedError
 
     def begin_task(self) -> None:
         """Reset whatever does not carry over from the task before."""
 
     def after_step(self, fraction_done: float) -> None:
-        """Move whatever follows the optimiser, such as a moving average."""
+        """Move whatever follows the optimiser."""
 
 
 METHODS = Registry[type[Method]]("method")
 
 
-def view_mean(
-    loss: Callable[[Tensor, Tensor], Tensor], first: Sequence[Tensor], second: Sequence[Tensor]
-) -> Tensor:
-    return torch.stack([loss(a, b) for a, b in zip(first, second, strict=True)]).mean()
+def run_branches(
+    branch: Callable[[int], tuple[Any, nn.Module]], views: Sequence[Tensor]
+) -> Outputs:
+    """A pass for each view, so that each has its own BatchNorm statistics."""
+    outputs = Outputs([], [], [])
+    for number, view in enumerate(views):
+        backbone, projector = branch(number)
+        features, stages = backbone.with_stages(view)
+        outputs.features.append(features)
+        outputs.projections.append(projector(features))
+        outputs.stages.append(stages)
+    return outputs
+
+
+def mean(losses: Sequence[Tensor]) -> Tensor:
+    return torch.stack([*losses]).mean()
 
 
 def total(terms: Terms) -> Tensor:
     return torch.stack(list(terms.values())).sum()
+
+
+def same_views(loss: PairLoss, first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
+    return mean([loss(a, b) for a, b in zip(first, second, strict=True)])
+
+
+def other_views(
+    loss: Callable[[Tensor, Any], Tensor], students: Sequence[Tensor], targets: Sequence[Any]
+) -> Tensor:
+    """The mean of each view against each large view's target but its own."""
+    large = list(enumerate(targets[:LARGE_VIEWS]))
+    return mean([loss(s, t) for i, s in enumerate(students) for j, t in large if i != j])
+
+
+def pairs(views: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """For a symmetric loss: each pair of views that has a large one."""
+    return [(views[i], view) for i in range(LARGE_VIEWS) for view in views[i + 1 :]]

@@ -6,15 +6,16 @@ from torch import Tensor
 
 from everlearn.encoders.backbone import Backbone
 from everlearn.losses.contrastive import cosine_distance
-from everlearn.methods.base import METHODS, Method, Outputs, Terms, view_mean
+from everlearn.methods.base import METHODS, Method, Outputs, Terms, other_views, same_views
 from everlearn.methods.heads import Teacher, mlp
-from everlearn.settings import Probability, Section, Width
+from everlearn.methods.regularisers import Regularised
+from everlearn.settings import Probability, Width
 from everlearn.views.feed import Batch
 
 
 @METHODS.register("byol")
 class BYOL(Method):
-    class Options(Section):
+    class Options(Regularised):
         hidden: tuple[Width, ...] = (1024,)
         width: Width = 256
         predictor_hidden: Width = 1024
@@ -28,11 +29,11 @@ class BYOL(Method):
 
     def loss(self, batch: Batch, outputs: Outputs) -> Terms:
         predictions = [self.predictor(z) for z in outputs.projections]
-        targets = self.teacher(batch.views)
-        return {"prediction": 2 * view_mean(cosine_distance, predictions, targets[::-1])}
+        both_ways = 2 * other_views(cosine_distance, predictions, self.teacher(batch.large_views))
+        return {"prediction": both_ways, **self.options.terms(outputs.projections)}
 
     def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:
-        return view_mean(cosine_distance, predicted, past)
+        return same_views(cosine_distance, predicted, past)
 
     def after_step(self, fraction_done: float) -> None:
         self.teacher.follow(fraction_done)

@@ -1,22 +1,50 @@
 """Parts that several methods share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
+from functools import partial
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from everlearn.views.images import LARGE_VIEWS
 
-def mlp(*widths: int, batch_norm: bool = True) -> nn.Sequential:
-    """Linear layers through `widths`, with BatchNorm and ReLU between them."""
+IN_PLACE_RELU = partial(nn.ReLU, inplace=True)
+
+
+def mlp(
+    *widths: int, batch_norm: bool = True, activation: Callable[[], nn.Module] = IN_PLACE_RELU
+) -> nn.Sequential:
+    """Linear layers through `widths`, with BatchNorm and an activation between them."""
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
         if layers:
-            layers += [nn.BatchNorm1d(before)] * batch_norm + [nn.ReLU(inplace=True)]
+            layers += [nn.BatchNorm1d(before)] * batch_norm + [activation()]
         layers.append(nn.Linear(before, after))
     return nn.Sequential(*layers)
+
+
+class Queue(nn.Module):
+    """The latest unit vectors of each view. It starts random."""
+
+    entries: Tensor
+    next_slot: Tensor
+
+    def __init__(self, length: int, width: int, views: int = LARGE_VIEWS) -> None:
+        super().__init__()
+        self.register_buffer("entries", F.normalize(torch.randn(views, length, width), dim=2))
+        self.register_buffer("next_slot", torch.tensor(0))
+
+    @torch.no_grad()
+    def push(self, views: Sequence[Tensor]) -> None:
+        length = self.entries.shape[1]
+        newest = F.normalize(torch.stack([*views])[:, -length:].float(), dim=2)
+        slots = (self.next_slot + torch.arange(newest.shape[1], device=newest.device)) % length
+        self.entries.index_copy_(1, slots, newest)
+        self.next_slot.add_(len(slots)).remainder_(length)
 
 
 def ema_momentum(first: float, last: float, fraction_done: float) -> float:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
 from everlearn.encoders.backbone import Backbone
 from everlearn.losses.contrastive import contrastive_alignment, simclr
-from everlearn.methods.base import METHODS, Method, Outputs, Terms
+from everlearn.methods.base import METHODS, Method, Outputs, Terms, mean, pairs
 from everlearn.methods.heads import mlp
 from everlearn.settings import Positive, Section, Width
 from everlearn.views.feed import Batch
@@ -30,9 +29,8 @@ class SimCLR(Method):
         self.projector = mlp(*widths, batch_norm=options.batch_norm)
 
     def loss(self, batch: Batch, outputs: Outputs) -> Terms:
-        a, b = outputs.projections
-        return {"contrastive": simclr(a, b, self.options.temperature)}
+        losses = [simclr(a, b, self.options.temperature) for a, b in pairs(outputs.projections)]
+        return {"contrastive": mean(losses)}
 
     def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:
-        temperature = self.options.temperature
-        return contrastive_alignment(torch.cat([*predicted]), torch.cat([*past]), temperature)
+        return contrastive_alignment(predicted, past, self.options.temperature)

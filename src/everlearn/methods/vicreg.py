@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from everlearn.encoders.backbone import Backbone
-from everlearn.losses.redundancy import invariance, variance_and_covariance
-from everlearn.methods.base import METHODS, Method, Outputs, Terms, view_mean
+from everlearn.losses.redundancy import invariance
+from everlearn.methods.base import METHODS, Method, Outputs, Terms, mean, pairs, same_views
 from everlearn.methods.heads import mlp
+from everlearn.methods.regularisers import regularisers
 from everlearn.settings import NonNegative, Section, Width
 from everlearn.views.feed import Batch
 
@@ -17,6 +18,7 @@ class VICReg(Method):
     class Options(Section):
         hidden: tuple[Width, ...] = (1024,)
         width: Width = 1024
+        last_bias: bool = True
         invariance: NonNegative = 25.0
         variance: NonNegative = 25.0
         """Weighs the mean of the two branches, as the authors' code does. CaSSLe's sums: 50."""
@@ -24,17 +26,22 @@ class VICReg(Method):
 
     def __init__(self, backbone: Backbone, options: Options) -> None:
         super().__init__(backbone, options)
-        self.projector = mlp(backbone.width, *options.hidden, options.width)
+        self.projector = self.expander(backbone.width)
+
+    def expander(self, inputs: int) -> nn.Module:
+        layers = mlp(inputs, *self.options.hidden, self.options.width)
+        if not self.options.last_bias:
+            layers[-1].register_parameter("bias", None)
+        return layers
 
     def loss(self, batch: Batch, outputs: Outputs) -> Terms:
-        a, b = outputs.projections
-        variance_a, covariance_a = variance_and_covariance(a)
-        variance_b, covariance_b = variance_and_covariance(b)
+        variance, covariance = regularisers(outputs.projections)
+        distances = [invariance(a, b) for a, b in pairs(outputs.projections)]
         return {
-            "invariance": self.options.invariance * invariance(a, b),
-            "variance": self.options.variance * (variance_a + variance_b) / 2,
-            "covariance": self.options.covariance * (covariance_a + covariance_b),
+            "invariance": self.options.invariance * mean(distances),
+            "variance": self.options.variance * variance,
+            "covariance": self.options.covariance * 2 * covariance,
         }
 
     def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:
-        return self.options.invariance * view_mean(invariance, predicted, past)
+        return self.options.invariance * same_views(invariance, predicted, past)

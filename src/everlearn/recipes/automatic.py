@@ -11,7 +11,6 @@ IMAGES_TO_SEE = {"cpu": 300_000, "cuda": 20_000_000}
 LARGEST_SIZE = {"cpu": 64, "cuda": 224}
 MOST_EPOCHS = {"cpu": 100, "cuda": 500}
 LEAST_STEPS_PER_EPOCH = 8
-PRETRAINED_LR_SCALE = 0.02
 NETWORK_SETTINGS = ("backbone", "image_size", "test_resize", "mean", "std", "stem_padding")
 
 
@@ -37,10 +36,6 @@ def choose_network(settings: Settings, typical_side: int, device: torch.device) 
     size = settings.image_size or size
     if (settings.test_resize or size) < size:
         raise EverlearnError(f"test_resize must be at least the image size, {size}.")
-    if pretrained and settings.optimizer.backbone_lr_scale is None:
-        # Gradients from new, random heads would otherwise wreck the released weights.
-        gentle = settings.optimizer.model_copy(update={"backbone_lr_scale": PRETRAINED_LR_SCALE})
-        settings = settings.model_copy(update={"optimizer": gentle})
     return _filled(
         settings,
         backbone=backbone,
@@ -52,7 +47,9 @@ def choose_network(settings: Settings, typical_side: int, device: torch.device) 
     )
 
 
-def choose_length(settings: Settings, images: int, device: torch.device) -> Settings:
+def choose_length(
+    settings: Settings, images: int, device: torch.device, factor: int = 1
+) -> Settings:
     """What each task chooses for itself. A task smaller than a batch gets a smaller batch."""
     if images < 2:
         raise EverlearnError(
@@ -61,4 +58,5 @@ def choose_length(settings: Settings, images: int, device: torch.device) -> Sett
     fitting = next((size for size in (256, 128, 64) if size * LEAST_STEPS_PER_EPOCH <= images), 32)
     epochs = min(MOST_EPOCHS[_kind(device)], max(1, round(IMAGES_TO_SEE[_kind(device)] / images)))
     batch_size = min(settings.batch_size or fitting, images)
-    return _filled(settings, epochs=epochs).model_copy(update={"batch_size": batch_size})
+    epochs = factor * (settings.epochs or epochs)
+    return settings.model_copy(update={"batch_size": batch_size, "epochs": epochs})

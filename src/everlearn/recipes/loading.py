@@ -10,15 +10,52 @@ import yaml
 from everlearn.errors import EverlearnError
 from everlearn.methods import METHODS
 from everlearn.registry import unknown_name
-from everlearn.settings import Settings, merge
+from everlearn.settings import Section, Settings, merge
 from everlearn.storage import PathLike
 from everlearn.strategies import STRATEGIES
 
 PACKAGED = {
     entry.name.removesuffix(".yaml"): entry
-    for entry in files("everlearn.recipes").iterdir()
+    for entry in sorted(files("everlearn.recipes").iterdir(), key=str)
     if entry.name.endswith(".yaml")
 }
+
+
+class UnsuitablePair(EverlearnError):
+    """A strategy that makes no sense with a method."""
+
+
+class Published(Section):
+    settings: dict[str, Any]
+    """The changes to the recipe that the figures were published for."""
+    figures: dict[str, dict[str, float]]
+
+
+class Layer(Section, extra="allow"):
+    """One recipe file. Its other keys are settings."""
+
+    base: str | None = None
+    methods: dict[str, "Layer"] = {}  # noqa: RUF012 - pydantic copies defaults
+    strategies: dict[str, "Layer"] = {}  # noqa: RUF012
+    published: tuple[Published, ...] = ()
+
+    @property
+    def general(self) -> dict[str, Any]:
+        return merge({}, self.model_extra or {})
+
+    def settings_for(self, method: str, strategy: str) -> dict[str, Any]:
+        values = self.general
+        for kind, chosen in (("method", method), ("strategy", strategy)):
+            if values.get(kind, chosen) != chosen:  # these were written for another one
+                values.pop(f"{kind}_options", None)
+        for registry, special, chosen in (
+            (STRATEGIES, self.strategies, strategy),
+            (METHODS, self.methods, method),
+        ):
+            for name, layer in special.items():
+                if registry[name] is registry[chosen]:  # looking it up catches a misspelt name
+                    values = merge(values, layer.settings_for(method, strategy))
+        return values
 
 
 def given(settings: Mapping[str, Any] | None, **options: Any) -> dict[str, Any]:
@@ -30,56 +67,59 @@ def given(settings: Mapping[str, Any] | None, **options: Any) -> dict[str, Any]:
 def load_settings(recipe: PathLike | None, changes: Mapping[str, Any]) -> Settings:
     layers = _read(str(recipe)) if recipe is not None else []
 
-    def final(name: str) -> str:
-        chosen = [layer[name] for layer in [*layers, changes] if name in layer]
+    def final(name: str, defaults: Mapping[str, Any]) -> str:
+        sources = [defaults, *(layer.general for layer in layers), changes]
+        chosen = [source[name] for source in sources if name in source]
         return str(chosen[-1] if chosen else Settings.model_fields[name].default)
 
-    method, strategy = final("method"), final("strategy")
-    values = merge({}, METHODS[method].defaults)
+    method = final("method", {})
+    strategy, values = (
+        final("strategy", METHODS[method].defaults),
+        merge({}, METHODS[method].defaults),
+    )
     for layer in layers:
-        own = {"method": layer.pop("methods", {}), "strategy": layer.pop("strategies", {})}
-        for kind, chosen in (("method", method), ("strategy", strategy)):
-            if layer.get(kind, chosen) != chosen:  # these were written for another one
-                layer.pop(f"{kind}_options", None)
-        values = merge(values, layer)
-        values = merge(
-            merge(values, own["method"].get(method, {})), own["strategy"].get(strategy, {})
-        )
+        values = merge(values, layer.settings_for(method, strategy))
     return checked(merge(values, changes))
 
 
 def checked(values: Mapping[str, Any]) -> Settings:
     """Validate everything, and spell out the options so that later defaults cannot change a run."""
     settings = Settings.parse(values)
-    method = METHODS[settings.method].Options.parse(settings.method_options, "method_options.")
-    strategy = STRATEGIES[settings.strategy].Options.parse(
-        settings.strategy_options, "strategy_options."
-    )
-    options = {"method_options": method, "strategy_options": strategy}
-    return settings.model_copy(
-        update={name: section.model_dump(mode="json") for name, section in options.items()}
-    )
+    method, strategy = METHODS[settings.method], STRATEGIES[settings.strategy]
+    if reason := strategy.objection(method):
+        raise UnsuitablePair(
+            f"--strategy {settings.strategy} makes no sense with --method {settings.method}: "
+            f"{reason}. Choose another of either."
+        )
+    options = {
+        name: kind.parse(getattr(settings, name), f"{name}.").model_dump(mode="json")
+        for name, kind in (
+            ("method_options", method.Options),
+            ("strategy_options", strategy.Options),
+        )
+    }
+    return settings.model_copy(update=options)
 
 
-def _read(recipe: str, may_be_file: bool = True) -> list[dict[str, Any]]:
+def published_figures(recipe: PathLike, changes: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """The paper's figures, if the recipe with these changes is what the paper ran."""
+    for entry in _read(str(recipe))[-1].published:
+        if given(entry.settings) == changes:
+            return entry.figures
+    return {}
+
+
+def _read(recipe: str, may_be_file: bool = True) -> list[Layer]:
     """The recipe, after the packaged ones that it builds on."""
     is_file = may_be_file and Path(recipe).is_file()
     if not is_file and recipe not in PACKAGED:
         raise unknown_name("recipe (or YAML file)", recipe, PACKAGED)
     try:
-        layer = yaml.safe_load((Path(recipe) if is_file else PACKAGED[recipe]).read_bytes()) or {}
+        content = yaml.safe_load((Path(recipe) if is_file else PACKAGED[recipe]).read_bytes()) or {}
     except yaml.YAMLError as error:
-        raise EverlearnError(
-            f"{recipe} is not valid YAML: {' '.join(str(error).split())}"
-        ) from None
-    tables = (
-        [layer.get(key, {}) for key in ("methods", "strategies")]
-        if isinstance(layer, dict)
-        else [None]
-    )
-    if not all(
-        isinstance(t, dict) and all(isinstance(v, dict) for v in t.values()) for t in tables
-    ):
+        reason = " ".join(str(error).split())
+        raise EverlearnError(f"{recipe} is not valid YAML: {reason}") from None
+    if not isinstance(content, dict):
         raise EverlearnError(f"{recipe} must hold settings as 'name: value' lines.")
-    base = layer.pop("base", None)
-    return [*(_read(str(base), may_be_file=False) if base else []), layer]
+    layer = Layer.parse(content)
+    return [*(_read(layer.base, may_be_file=False) if layer.base else []), layer]

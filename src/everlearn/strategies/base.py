@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import nn
 
 from everlearn.methods.base import Method, Outputs, Terms
@@ -18,6 +19,23 @@ class Strategy(nn.Module):
 
     Options: ClassVar[type[Section]] = Section
     needs_all_data: ClassVar[bool] = False
+    changes_first_task: ClassVar[bool] = False
+    """If not, a sweep trains that task once for all such strategies."""
+    keeps_images: ClassVar[bool] = False
+    remembers: ClassVar[bool] = False
+    """It protects a task only if it was in use when that task ended."""
+    suits_branches: ClassVar[bool] = False
+
+    @classmethod
+    def objection(cls, method: type[Method]) -> str | None:
+        """Why it makes no sense with a method, if it does not."""
+        fits = method.shares_weights or cls.suits_branches
+        return None if fits else "it is defined for one network, not two branches"
+
+    @classmethod
+    def schedule(cls, tasks: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str], int]:
+        """The version that trains on each item (0: none), their names, and a factor on epochs."""
+        return tasks + 1, names, 1
 
     def __init__(self, method: Method, options: Any) -> None:
         super().__init__()
@@ -32,6 +50,9 @@ class Strategy(nn.Module):
     def loss(self, method: Method, batch: Batch, outputs: Outputs) -> Terms:
         """Terms to add to the method's own."""
         return {}
+
+    def after_step(self) -> None:
+        """Change state that the backward pass had to see unchanged."""
 
     def end_task(self, method: Method, feed: Feed) -> None:
         """The last look at the task's data."""

@@ -1,33 +1,38 @@
 """CaSSLe (Fini et al. 2022): the past model's embedding must stay predictable from today's."""
 
+from torch import Tensor, nn
+
 from everlearn.methods.base import Method, Outputs, Terms
 from everlearn.methods.heads import mlp
-from everlearn.settings import NonNegative, Section, Width
-from everlearn.strategies.base import STRATEGIES, Strategy
-from everlearn.strategies.past import Past
-from everlearn.views.feed import Batch, Feed
+from everlearn.settings import NonNegative, Width
+from everlearn.strategies.base import STRATEGIES
+from everlearn.strategies.past import Distilling
+from everlearn.views.images import LARGE_VIEWS
 
 
 @STRATEGIES.register("cassle")
-class CaSSLe(Strategy):
-    class Options(Section):
+class CaSSLe(Distilling):
+    suits_branches = True
+
+    class Options(Distilling.Options):
         hidden: Width = 512
         weight: NonNegative = 1.0
-        batch_statistics: bool = False
-        """Run the frozen copy's BatchNorm in training mode, as the authors do. It is slower."""
+        predictor: bool = True
+        swap_views: bool = False
+
+    @classmethod
+    def objection(cls, method: type[Method]) -> str | None:
+        has_term = method.align is not Method.align
+        return super().objection(method) if has_term else "it has no distillation term"
 
     def __init__(self, method: Method, options: Options) -> None:
         super().__init__(method, options)
-        self.predictor = mlp(method.width, options.hidden, method.width)
-        self.past: Past | None = None
+        widths = (method.width, options.hidden, method.width)
+        self.predictor = mlp(*widths) if options.predictor else nn.Identity()
 
-    def begin_task(self, method: Method, feed: Feed, has_past: bool) -> None:
-        if has_past:
-            self.past = Past(method, feed.source.device, self.options.batch_statistics)
+    def predict(self, outputs: Outputs) -> list[Tensor]:
+        return [self.predictor(z) for z in outputs.projections[:LARGE_VIEWS]]
 
-    def loss(self, method: Method, batch: Batch, outputs: Outputs) -> Terms:
-        if self.past is None:
-            return {}
-        predicted = [self.predictor(z) for z in outputs.projections]
-        past = self.past.projections(batch.views)
-        return {"distillation": self.options.weight * method.align(predicted, past)}
+    def distil(self, method: Method, outputs: Outputs, past: Outputs) -> Terms:
+        targets = past.projections[::-1] if self.options.swap_views else past.projections
+        return {"distillation": self.options.weight * method.align(self.predict(outputs), targets)}

@@ -1,23 +1,41 @@
-"""The model as it stood when the task began."""
+"""The model as it stood when the task began, and strategies that learn from it."""
 
-from collections.abc import Sequence
+from functools import cache
 
 import torch
-from torch import Tensor
 
 from everlearn.encoders.freezing import frozen_copy
 from everlearn.hardware import choose_dtype
-from everlearn.methods.base import Method
+from everlearn.methods.base import Method, Outputs, Terms, run_branches
+from everlearn.settings import Section
+from everlearn.strategies.base import Strategy
+from everlearn.views.feed import Batch, Feed
+from everlearn.views.images import LARGE_VIEWS
 
 
-class Past:
-    """Not a module: it is rebuilt from the previous version, so it is never trained or saved."""
+class Distilling(Strategy):
+    """From the second task on, `distil` compares outputs with a frozen copy's.
 
-    def __init__(self, method: Method, device: torch.device, batch_statistics: bool) -> None:
-        dtype = choose_dtype(device)
-        self.backbone = frozen_copy(method.backbone, dtype, batch_statistics)
-        self.projector = frozen_copy(method.projector, dtype, batch_statistics)
+    The copy is rebuilt from the previous version, so it is never trained or saved.
+    """
 
-    @torch.no_grad()
-    def projections(self, views: Sequence[Tensor]) -> list[Tensor]:
-        return [self.projector(self.backbone(view)) for view in views]
+    class Options(Section):
+        batch_statistics: bool = False
+        """Run the copy's BatchNorm in training mode, as CaSSLe's authors do. It is slower."""
+
+    def begin_task(self, method: Method, feed: Feed, has_past: bool) -> None:
+        dtype = choose_dtype(feed.source.device)
+        frozen = cache(lambda part: frozen_copy(part, dtype, self.options.batch_statistics))
+        views = range(LARGE_VIEWS) if has_past else ()
+        self._branches = [tuple(map(frozen, method.branch(view))) for view in views]
+
+    def loss(self, method: Method, batch: Batch, outputs: Outputs) -> Terms:
+        if not self._branches:
+            return {}
+        # Small crops are left out: they would cost more passes, and say less about the past.
+        with torch.no_grad():
+            past = run_branches(self._branches.__getitem__, batch.large_views)
+        return self.distil(method, outputs, past)
+
+    def distil(self, method: Method, outputs: Outputs, past: Outputs) -> Terms:
+        raise NotImplementedError

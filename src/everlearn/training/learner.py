@@ -1,17 +1,19 @@
 """A method and a strategy, built from settings and carried from one version to the next."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+
+from torch import nn
 
 from everlearn.encoders.backbone import WEIGHTS, Architecture, Backbone
+from everlearn.encoders.layers import set_rate
 from everlearn.encoders.preprocessing import Preprocessing
 from everlearn.hardware import seeded
-from everlearn.methods import METHODS, Method
+from everlearn.methods import METHODS
 from everlearn.settings import Settings
-from everlearn.storage import read_tensors, write_tensors
-from everlearn.strategies import STRATEGIES, Strategy
-from everlearn.training.trainer import under
+from everlearn.storage import read_tensors, under, write_tensors
+from everlearn.strategies import STRATEGIES
+from everlearn.training.online_probe import OnlineProbe
+from everlearn.views.feed import Feed
 
 HEADS = "heads.safetensors"
 METHOD_SEED, STRATEGY_SEED = range(2)
@@ -33,32 +35,47 @@ def architecture_of(settings: Settings) -> Architecture:
     )
 
 
-@dataclass(frozen=True)
-class Learner:
-    method: Method
-    strategy: Strategy
+class Learner(nn.Module):
+    """Everything that a version stores."""
 
-    @classmethod
-    def build(cls, settings: Settings, released_weights: bool = True) -> Self:
+    def __init__(self, settings: Settings, released_weights: bool = True, classes: int = 0) -> None:
+        """With `classes`, it has an online probe for that many."""
+        super().__init__()
         method_type, strategy_type = METHODS[settings.method], STRATEGIES[settings.strategy]
         with seeded(settings.seed, METHOD_SEED):
             backbone = Backbone(architecture_of(settings), released_weights)
             backbone.freeze_statistics = bool(settings.freeze_statistics)
-            method = method_type(backbone, method_type.Options.parse(settings.method_options))
+            if settings.optimizer.backbone_lr_scale is not None:
+                set_rate(backbone, settings.optimizer.backbone_lr_scale)
+            self.method = method_type(backbone, method_type.Options.parse(settings.method_options))
+            self.probe = OnlineProbe(backbone.width, classes) if classes else None
+        self.image_size = backbone.architecture.preprocessing.size
+        if self.probe is not None:
+            set_rate(self.probe, settings.probe.lr / settings.optimizer.lr)
         with seeded(settings.seed, STRATEGY_SEED):
-            strategy = strategy_type(method, strategy_type.Options.parse(settings.strategy_options))
-        return cls(method, strategy)
+            options = strategy_type.Options.parse(settings.strategy_options)
+            self.strategy = strategy_type(self.method, options)
+
+    def begin_task(self, feed: Feed, has_past: bool) -> None:
+        self.to(feed.source.device).train()
+        self.method.begin_task()
+        self.strategy.begin_task(self.method, feed, has_past)
 
     def save(self, folder: Path) -> None:
         self.method.backbone.save(folder)
-        state = dict(self.method.state_dict(prefix="method."))
-        state |= self.strategy.state_dict(prefix="strategy.")
+        state = self.state_dict()
         heads = {key: state[key] for key in state if not key.startswith("method.backbone.")}
         write_tensors(folder / HEADS, heads)
 
-    def load(self, folder: Path, with_strategy: bool) -> None:
+    def load(self, folder: Path, with_strategy: bool) -> bool:
+        """Returns whether the strategy's state carried over. New options may have reshaped it."""
         heads, weights = read_tensors(folder / HEADS), read_tensors(folder / WEIGHTS)
         backbone = {f"backbone.network.{key}": tensor for key, tensor in weights.items()}
         self.method.load_state_dict(under("method.", heads) | backbone)
-        if with_strategy:
-            self.strategy.load_state_dict(under("strategy.", heads))
+        if self.probe is not None:
+            self.probe.load_state_dict(under("probe.", heads))
+        saved, own = under("strategy.", heads), self.strategy.state_dict()
+        shapes = [{key: tensor.shape for key, tensor in state.items()} for state in (saved, own)]
+        if fits := with_strategy and shapes[0] == shapes[1]:
+            self.strategy.load_state_dict(saved)
+        return fits

@@ -18,7 +18,8 @@ from everlearn.progress import duration, log, progress
 from everlearn.training.run import Checkpoint, Run
 from everlearn.training.trainer import Trainer
 
-WINDOW = 20
+WINDOW, FIRST_WINDOW = 20, 5
+LONGEST_WINDOW_SECONDS = 20
 MOST_BAD_STEPS = 5
 SECONDS_TO_ESTIMATE = 2.0
 
@@ -61,7 +62,7 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, save_every
     forecast.steps_left -= good.step
     batch_size, saved_at = trainer.feed.batch_size, time.monotonic()
     bad_steps: list[int] = []
-    warned = False
+    warned, length = False, WINDOW - good.step % WINDOW if good.step else FIRST_WINDOW
 
     title, total = f"Version {version}", trainer.steps * batch_size
     with progress(title, total, "images", done=good.step * batch_size) as reach:
@@ -73,7 +74,7 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, save_every
         try:
             while good.step < trainer.steps:
                 started = time.monotonic()
-                window = range(good.step, min(good.step + WINDOW, trainer.steps))
+                window = range(good.step, min(good.step + length, trainer.steps))
                 try:
                     record, alarm = _run_window(trainer, window, bad_steps, after_step)
                 except NonFiniteStep as bad:
@@ -87,6 +88,7 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, save_every
                 state = trainer.snapshot()
                 seconds = good.seconds + time.monotonic() - started
                 run.log({"version": version, "step": window.stop, "seconds": seconds, **record})
+                length = _next_length(window, seconds - good.seconds)
                 good = Checkpoint(window.stop, seconds, state)
                 if time.monotonic() - saved_at >= save_every:
                     run.write_checkpoint(version, good)
@@ -95,6 +97,12 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, save_every
             run.write_checkpoint(version, good)
             raise
     return good.seconds
+
+
+def _next_length(window: range, seconds: float) -> int:
+    """Up to the next multiple of WINDOW, or less if steps are too slow for timely checkpoints."""
+    affordable = max(1, int(LONGEST_WINDOW_SECONDS * len(window) / seconds))
+    return min(affordable, WINDOW - window.stop % WINDOW)
 
 
 def _run_window(
@@ -141,7 +149,7 @@ def _warn_or_stop(bad_steps: list[int], window: range, version: int) -> None:
     if len(recent) >= min(MOST_BAD_STEPS, window.stop):
         raise EverlearnError(
             f"Training of version {version} stopped: {len(recent)} steps near step "
-            f"{bad_steps[-1]} were not finite. Earlier versions and the last good checkpoint are "
+            f"{bad_steps[-1]} were not finite. Its last good checkpoint and finished versions are "
             "kept. Start again with a lower rate (--set optimizer.lr=...)."
         )
     log.warning(f"Step {bad_steps[-1]} was not finite and is left out.")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from everlearn.encoders.layers import rate_rules
 from everlearn.settings import OptimizerSettings
 
 MOMENTUM = 0.9
@@ -21,7 +22,7 @@ class LARS(Optimizer):
         self, parameters: Iterable[Any], lr: float, weight_decay: float, trust: float, clip: bool
     ) -> None:
         defaults = {"lr": lr, "weight_decay": weight_decay, "trust": trust, "clip": clip}
-        super().__init__(parameters, {**defaults, "adapt": True})
+        super().__init__(parameters, {**defaults, "adapt": True, "decay_first": False})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -43,6 +44,8 @@ class LARS(Optimizer):
     @staticmethod
     def _adapted(weights: list[Tensor], gradients: list[Tensor], group: dict[str, Any]) -> Any:
         decay = group["weight_decay"]
+        if group["decay_first"]:
+            gradients, decay = list(torch._foreach_add(gradients, weights, alpha=decay)), 0
         sizes = torch.stack(torch._foreach_norm(weights))
         slopes = torch.stack(torch._foreach_norm(gradients))
         ratios = group["trust"] * sizes / (slopes + decay * sizes + 1e-8)
@@ -54,25 +57,23 @@ class LARS(Optimizer):
         return torch._foreach_add(updates, decays)
 
 
-def build_optimizer(
-    model: nn.Module, backbone: nn.Module, settings: OptimizerSettings
-) -> Optimizer:
-    """Each group has an `lr_scale`. Biases and norms get no decay and no LARS scaling."""
-    in_backbone = set(backbone.parameters())
-    backbone_scale = 1.0 if settings.backbone_lr_scale is None else settings.backbone_lr_scale
-    members: dict[tuple[float, bool], list[Tensor]] = {}
-    for weight in model.parameters():
+def build_optimizer(model: nn.Module, settings: OptimizerSettings) -> Optimizer:
+    """Each group has an `lr_scale`, and says whether its rate is `constant`."""
+    members: dict[tuple[float, bool, bool], list[Tensor]] = {}
+    for weight, rule in rate_rules(model).items():
         if weight.requires_grad:
-            key = (backbone_scale if weight in in_backbone else 1.0, weight.ndim > 1)
-            members.setdefault(key, []).append(weight)
+            is_regular = weight.ndim > 1 or not settings.exclude_vectors
+            members.setdefault((*rule, is_regular), []).append(weight)
     groups = [
         {
             "params": weights,
             "lr_scale": scale,
-            "adapt": is_matrix,
-            "weight_decay": settings.weight_decay * is_matrix,
+            "constant": constant,
+            "adapt": is_regular,
+            "decay_first": settings.decay_first,
+            "weight_decay": settings.weight_decay * is_regular,
         }
-        for (scale, is_matrix), weights in members.items()
+        for (scale, constant, is_regular), weights in members.items()
     ]
     if settings.name == "lars":
         return LARS(groups, settings.lr, settings.weight_decay, settings.trust, settings.clip)

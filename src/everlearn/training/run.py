@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import torch
 import yaml
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from everlearn import storage
@@ -18,7 +17,12 @@ from everlearn.errors import EverlearnError
 from everlearn.settings import Section, Settings
 from everlearn.storage import Format, PathLike
 
-RUN_FORMAT = Format("everlearn run", "run.json", version=1)
+RUN_FORMAT = Format(
+    "everlearn run",
+    "run.json",
+    version=1,
+    entries=("settings.yaml", "metrics.jsonl", "report.html", "versions", "scores", "pending"),
+)
 
 
 class Task(Section):
@@ -45,6 +49,14 @@ class Task(Section):
     def steps(self) -> int:
         return self.epochs * (self.images // self.batch_size)
 
+    def describe(self, is_first: bool) -> str:
+        settings = self.settings
+        how = settings.method if is_first else f"{settings.method} with {settings.strategy}"
+        return (
+            f"{how} on {self.images:,} images of {self.data} ({settings.backbone}, "
+            f"{settings.image_size} px, {self.epochs} epochs, batch {self.batch_size})"
+        )
+
 
 class Experiment(Section):
     recipe: str
@@ -59,7 +71,21 @@ class Plan(Section):
     requested: Settings
     """The settings before any was chosen from the data. Updates start from these."""
     tasks: list[Task]
+    classes: list[str]
+    """By number, if labels are used."""
     experiment: Experiment | None = None
+
+    @property
+    def scored_versions(self) -> list[int]:
+        if self.experiment is None:
+            return []
+        last = self.experiment.versions
+        return list(range(last + 1)) if self.requested.score_every_task else [last]
+
+    def probe_classes(self, version: int) -> int:
+        """The size of a version's online probe, or 0."""
+        in_experiment = self.experiment is not None and version <= self.experiment.versions
+        return len(self.classes) * (in_experiment and self.requested.protocol == "online")
 
 
 @dataclass(frozen=True)
@@ -95,20 +121,10 @@ class Run:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other commands out. The system frees the lock if this process dies."""
-        lock = FileLock(self.folder / ".lock", blocking=False)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise EverlearnError(
-                f"Another command is working on {self.folder}. Wait for it, or stop it."
-            ) from None
-        try:
+        with storage.locked(self.folder):
             for leftover in list(self.folder.rglob(f".*{storage.PARTIAL}")):
                 storage.remove(leftover)
             yield
-        finally:
-            lock.release()
 
     def version_folder(self, version: int) -> Path:
         return self.folder / "versions" / str(version)
@@ -126,15 +142,15 @@ class Run:
         """Version 0 is the network before any training."""
         return self.folder / "scores" / f"{version}.json"
 
-    def _checkpoint_path(self, version: int) -> Path:
+    def checkpoint_path(self, version: int) -> Path:
         return self.pending / f"checkpoint-{version}.safetensors"
 
     def write_checkpoint(self, version: int, checkpoint: Checkpoint) -> None:
         place = torch.tensor([checkpoint.step, checkpoint.seconds], dtype=torch.float64)
-        storage.write_tensors(self._checkpoint_path(version), {"place": place, **checkpoint.state})
+        storage.write_tensors(self.checkpoint_path(version), {"place": place, **checkpoint.state})
 
     def read_checkpoint(self, version: int) -> Checkpoint | None:
-        if not (path := self._checkpoint_path(version)).exists():
+        if not (path := self.checkpoint_path(version)).exists():
             return None
         try:
             state = storage.read_tensors(path)
@@ -145,9 +161,6 @@ class Run:
             ) from error
         step, seconds = state.pop("place").tolist()
         return Checkpoint(int(step), seconds, state)
-
-    def drop_checkpoint(self, version: int) -> None:
-        storage.remove(self._checkpoint_path(version))
 
     def log(self, record: Mapping[str, Any]) -> None:
         with self._metrics.open("a", encoding="utf-8") as file:
@@ -162,7 +175,9 @@ class Run:
 
     def rewind_metrics(self, version: int, step: int) -> None:
         """Forget the steps that are about to be taken again."""
-        kept = [
-            line for line in self.metrics() if (line["version"], line["step"]) <= (version, step)
-        ]
-        storage.write_text(self._metrics, "".join(json.dumps(line) + "\n" for line in kept))
+        self.write_metrics(
+            [m for m in self.metrics() if (m["version"], m["step"]) <= (version, step)]
+        )
+
+    def write_metrics(self, records: list[dict[str, Any]]) -> None:
+        storage.write_text(self._metrics, "".join(json.dumps(record) + "\n" for record in records))

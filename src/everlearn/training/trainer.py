@@ -6,37 +6,29 @@ import torch
 from torch import Tensor, nn
 
 from everlearn.hardware import choose_dtype, keep_freed_memory, mixed_precision, seeded
-from everlearn.methods.base import Method, Outputs, Terms, total
+from everlearn.methods.base import Outputs, Terms, total
 from everlearn.settings import OptimizerSettings
-from everlearn.strategies.base import Strategy
+from everlearn.storage import under
+from everlearn.training.learner import Learner
 from everlearn.training.optimizers import build_optimizer, optimizer_state, restore_optimizer
-from everlearn.training.schedules import learning_rate
+from everlearn.training.schedules import learning_rate, peak_rate
 from everlearn.views.feed import Feed
 
 State = dict[str, Tensor]
 
 
-def under(prefix: str, state: Mapping[str, Tensor]) -> State:
-    return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
-
-
 class Trainer:
     def __init__(
-        self,
-        method: Method,
-        strategy: Strategy,
-        feed: Feed,
-        settings: OptimizerSettings,
-        epochs: int,
+        self, learner: Learner, feed: Feed, settings: OptimizerSettings, epochs: int
     ) -> None:
         keep_freed_memory()
-        self.method, self.strategy, self.feed = method, strategy, feed
-        self.settings, self.epochs = settings, epochs
+        self.method, self.strategy, self.probe = learner.method, learner.strategy, learner.probe
+        self.feed, self.settings, self.epochs = feed, settings, epochs
         self.steps = epochs * feed.steps_per_epoch
         self.device = feed.source.device
         self.dtype = choose_dtype(self.device)
-        self.model = nn.ModuleDict({"method": method, "strategy": strategy}).train()
-        self.optimizer = build_optimizer(self.model, method.backbone, settings)
+        self.model = learner.train()
+        self.optimizer = build_optimizer(learner, settings)
 
     def learning_rate(self, step: int) -> float:
         feed = self.feed
@@ -46,9 +38,9 @@ class Trainer:
 
     def step(self, step: int) -> tuple[Terms, Outputs]:
         """Train on one batch. No value is read back, so a GPU's queue never drains."""
-        rate = self.learning_rate(step)
+        rate, peak = self.learning_rate(step), peak_rate(self.settings, self.feed.batch_size)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate * group["lr_scale"]
+            group["lr"] = (peak if group["constant"] else rate) * group["lr_scale"]
 
         batch = self.strategy.prepare(self.feed.batch(step))
         with (
@@ -58,10 +50,13 @@ class Trainer:
             outputs = self.method(batch.views)
             terms = self.method.loss(batch, outputs)
             terms |= self.strategy.loss(self.method, batch, outputs)
+            if self.probe is not None and self.probe.feed:
+                terms["probe"] = self.probe.loss(self.method.backbone, step)
         loss = total(terms)
         loss.backward()
         self.optimizer.step()
         self.method.after_step(step / self.steps)
+        self.strategy.after_step()
 
         gradients = [weight.grad for weight in self.model.parameters() if weight.grad is not None]
         terms |= {"loss": loss, "gradient_norm": nn.utils.get_total_norm(gradients)}

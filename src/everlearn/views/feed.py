@@ -7,7 +7,7 @@ from torch import Tensor
 
 from everlearn.data.source import Source
 from everlearn.hardware import send
-from everlearn.views.images import Augmentation
+from everlearn.views.images import LARGE_VIEWS, Augmentation
 
 ORDER, VIEWS = range(2)
 
@@ -19,7 +19,12 @@ class Batch:
     """Class numbers, or -1. Self-supervised methods never read them."""
     rng: np.random.Generator
     """For any further draws of this step."""
+    step: int
     epoch: int
+
+    @property
+    def large_views(self) -> list[Tensor]:
+        return self.views[:LARGE_VIEWS]
 
 
 @dataclass
@@ -33,6 +38,8 @@ class Feed:
     batch_size: int
     seed: int
     task: int
+    tokens: np.ndarray | None = None
+    """Each image's text, which then takes the place of its second view."""
 
     def __post_init__(self) -> None:
         self._shuffled = (-1, self.rows)
@@ -52,5 +59,7 @@ class Feed:
         rows = self.rows_at(step)
         rng = np.random.default_rng([self.seed, self.task, VIEWS, step])
         views = self.augmentation(self.source.take(rows), self.source.aspects[rows], rng)
+        if self.tokens is not None:
+            views[1:2] = [send(self.tokens[rows], self.source.device)]
         labels = send(self.labels[rows], self.source.device)
-        return Batch(views, labels, rng, step // self.steps_per_epoch)
+        return Batch(views, labels, rng, step, step // self.steps_per_epoch)

@@ -10,6 +10,8 @@ from everlearn.hardware import send
 from everlearn.settings import ViewSettings
 from everlearn.views import colour, geometry
 
+LARGE_VIEWS = 2
+LEAST_SIZE = 16
 SIGMA_RANGE = (0.1, 2.0)
 
 
@@ -17,6 +19,7 @@ SIGMA_RANGE = (0.1, 2.0)
 class Draw:
     """Everything random about one view of each of N images."""
 
+    size: int
     boxes: np.ndarray
     flip: np.ndarray
     factors: np.ndarray
@@ -31,13 +34,21 @@ class Draw:
 class Augmentation:
     settings: ViewSettings
     size: int
+    only: int | None = None
+    """Make this one view, not all of them."""
+
+    @property
+    def small_size(self) -> int:
+        return max(LEAST_SIZE, round(self.size * self.settings.small_crop_side))
 
     def __call__(
         self, pixels: Tensor, aspects: np.ndarray, rng: np.random.Generator
     ) -> list[Tensor]:
-        """Two views of uint8 N×side×side×3 pictures, each N×3×size×size in 0..1."""
-        side = pixels.shape[1]
-        return [self.apply(pixels, self.draw(aspects, side, view, rng)) for view in range(2)]
+        """Views of uint8 N×side×side×3 pictures, each N×3×size×size in 0..1."""
+        views = range(LARGE_VIEWS + self.settings.small_crops) if self.only is None else [self.only]
+        return [
+            self.apply(pixels, self.draw(aspects, pixels.shape[1], view, rng)) for view in views
+        ]
 
     def draw(self, aspects: np.ndarray, side: int, view: int, rng: np.random.Generator) -> Draw:
         settings, count = self.settings, len(aspects)
@@ -47,8 +58,11 @@ class Augmentation:
 
         limits = [settings.brightness, settings.contrast, settings.saturation, settings.hue]
         amounts = rng.uniform(-1, 1, (count, 4)) * limits * chance(settings.jitter)[:, None]
+        is_small, view = view >= LARGE_VIEWS, view % LARGE_VIEWS
+        area = settings.small_crop_area if is_small else settings.crop_area
         return Draw(
-            boxes=geometry.to_pixels(geometry.draw_boxes(rng, aspects, settings.crop_area), side),
+            size=self.small_size if is_small else self.size,
+            boxes=geometry.to_pixels(geometry.draw_boxes(rng, aspects, area), side),
             flip=chance(settings.flip),
             factors=1 + amounts[:, :3],
             turns=amounts[:, 3],
@@ -63,7 +77,7 @@ class Augmentation:
         def put(values: np.ndarray) -> Tensor:
             return send(values.astype(np.float32), pixels.device)
 
-        images = geometry.resized_crop(pixels, put(draw.boxes), put(draw.flip), self.size)
+        images = geometry.resized_crop(pixels, put(draw.boxes), put(draw.flip), draw.size)
         flat = images.flatten(2)
         if self.settings.jitter:
             plan = colour.plan_jitter(draw.factors, draw.order)

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from everlearn.progress import duration
 from everlearn.settings import Settings
 from everlearn.web.charts import Curve, data_url, embedding_map, line_chart
+from everlearn.web.pages import render
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,15 @@ class RunView:
     scores: dict[str, Any] | None
     gallery: Gallery | None
 
+    def rows(self) -> dict[int, list[float]]:
+        """The accuracy matrix by version, from 0 if the start was scored."""
+        if not self.scores:
+            return {}
+        start = {0: self.scores["random_accuracy"]} if self.scores["random_accuracy"] else {}
+        return start | dict(
+            zip(self.scores["versions"], self.scores["accuracy_matrix"], strict=True)
+        )
+
     def curve(self, values: Sequence[float]) -> Curve:
         """`values` against the steps of the whole run, with a gap between versions."""
         lengths = {line["version"]: line["step"] for line in self.metrics}
@@ -70,30 +78,19 @@ class RunView:
 
 
 def render_report(runs: Sequence[RunView]) -> str:
-    accuracy: dict[str, Curve] = {}
-    for run in runs:
-        if run.scores:
-            means = np.mean([run.scores["random_accuracy"], *run.scores["accuracy_matrix"]], axis=1)
-            accuracy[run.name] = (range(len(means)), means.tolist())
+    matrices = {run.name: run.rows() for run in runs if run.scores}
+    accuracy: dict[str, Curve] = {
+        name: (list(rows), [float(np.mean(row)) for row in rows.values()])
+        for name, rows in matrices.items()
+    }
     ranks = {run.name: run.curve([line["effective_rank"] for line in run.metrics]) for run in runs}
-    cells = [
-        cell
-        for run in runs
-        if run.scores
-        for row in (run.scores["random_accuracy"], *run.scores["accuracy_matrix"])
-        for cell in row
-    ]
+    cells = [cell for rows in matrices.values() for row in rows.values() for cell in row]
     low, high = min(cells, default=0), max(cells, default=0)
-
-    environment = Environment(
-        loader=PackageLoader("everlearn.web"), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["duration"] = duration
-    environment.filters["shade"] = lambda cell: (cell - low) / ((high - low) or 1)
-    page = environment.get_template("report.html").render(
+    return render(
+        "report.html",
         runs=runs,
+        shade=lambda cell: (cell - low) / ((high - low) or 1),
         accuracy_chart=accuracy
-        and line_chart(accuracy, "version (0 is untrained)", "average accuracy, %", dots=True),
+        and line_chart(accuracy, "version", "average accuracy, %", dots=True),
         rank_chart=line_chart(ranks, "step", "effective rank"),
     )
-    return page.encode(errors="replace").decode()

@@ -72,9 +72,10 @@ def boost(
     """Fit a boosted encoder on at most `sample` items. `auto` chooses by their labels, if any."""
     Limits.parse({"sample": sample, "trial_passes": trial_passes, "seed": seed})
     folder = Path(out).expanduser()
-    storage.check_output(folder, overwrite, BOOSTED_FORMAT.filename)
+    storage.check_output(folder, overwrite, BOOSTED_FORMAT)
     backbone = load_network(model, layer)
     recipe = named_recipe(features, backbone)
+    label_free = label_free_recipe(backbone.modality, backbone.poolings)
     whole = open_data(data, backbone.modality, text_column=text_column, label_column=label_column)
     is_search = recipe is None and _has_labels_to_choose_by(whole)
     chosen = _sampled(whole, sample, seed, by_label=is_search)
@@ -85,7 +86,7 @@ def boost(
             *(n for n, views in view_counts(backbone).items() if not views),
         ]
     else:
-        names = list((recipe or label_free_recipe(backbone.poolings)).blocks)
+        names = list((recipe or label_free).blocks)
     encoder = BlockEncoder(backbone, names, seed)
     encoder.remember_negatives(whole)
     embedded = encoder.embed_all(chosen)
@@ -100,7 +101,7 @@ def boost(
         if not set(recipe.blocks) <= set(blocks):
             blocks = encoder.split(encoder.embed_all(chosen).vectors)
     elif recipe is None:
-        recipe = label_free_recipe(backbone.poolings)
+        recipe = label_free
         if len(chosen) < LEAST_TO_WHITEN:
             raise EverlearnError(
                 f"--features auto needs at least {LEAST_TO_WHITEN} items. Add more."
@@ -108,7 +109,7 @@ def boost(
 
     boosted = BoostedEncoder(encoder, recipe.fit(blocks), recipe.vote)
     width = _checked_width(boosted, chosen)
-    with storage.atomic(folder) as draft:
+    with storage.replacing(folder, overwrite, BOOSTED_FORMAT) as draft:
         boosted.save(draft)
     return BoostResult(
         encoder=folder,
@@ -158,7 +159,8 @@ def search_recipe(
     labels = class_numbers(collection.labels, class_names(collection.labels))
     search = Search(blocks, labels, backbone.poolings)
     costly = {name: views for name, views in view_counts(backbone).items() if views}
-    return search.choose(costly, trial, trial_passes), list(search.account.values())
+    label_free = label_free_recipe(backbone.modality, backbone.poolings)
+    return search.choose(label_free, costly, trial, trial_passes), list(search.account.values())
 
 
 def _has_labels_to_choose_by(collection: Collection) -> bool:

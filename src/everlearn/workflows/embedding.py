@@ -39,6 +39,7 @@ def embed(
     data: Data,
     out: PathLike,
     *,
+    branch: int | None = None,
     text_column: str | None = None,
     overwrite: bool = False,
 ) -> EmbedResult:
@@ -49,7 +50,7 @@ def embed(
     ids_path = path.with_suffix(".ids.json") if path.suffix.lower() == ".npy" else None
     for target in filter(None, (path, ids_path)):
         storage.check_output(target, overwrite)
-    encoder = load(model)
+    encoder = load(model, branch=branch)
     collection = open_data(data, encoder.modality, text_column=text_column)
     if collection.location and Path(collection.location).resolve() == path.resolve():
         raise EverlearnError(f"{path} is the input. Choose another --out.")

@@ -4,13 +4,18 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from everlearn.data.collection import Skipped, warn_of_skipped
-from everlearn.data.opening import Data, open_data
-from everlearn.data.splits import class_names, class_numbers, first_of_each_class, spaced
-from everlearn.encoders.base import Embedded
+from everlearn.data.collection import Collection, Reader, Skipped, warn_of_skipped
+from everlearn.data.opening import Data, open_data, warn_of_overlap
+from everlearn.data.splits import (
+    class_names,
+    class_numbers,
+    few_labels,
+    spaced,
+)
+from everlearn.encoders.base import Embedded, Encoder
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.health import collapse_message, measure_health
-from everlearn.evaluation.probes import Probe, percent, percent_by_group
+from everlearn.evaluation.probes import Probe, describe, percent, percent_by_group
 from everlearn.progress import log
 from everlearn.settings import Vote
 from everlearn.workflows.models import Model, load
@@ -39,6 +44,7 @@ def evaluate(
     *,
     protocol: str = "knn",
     shots: int | None = None,
+    label_fraction: float = 1.0,
     k: int | None = None,
     temperature: float | None = None,
     text_column: str | None = None,
@@ -56,8 +62,8 @@ def evaluate(
 
     known = known.labelled()
     unknown = open_data(test, encoder.modality, split="test", **columns).labelled()
-    if shots is not None:
-        known = known.select(first_of_each_class(known.labels, shots))
+    warn_of_overlap(known, unknown)
+    known, unread = _few_readable(known, encoder, shots, label_fraction)
     names = class_names(known.labels)
     _check_classes(names, class_names(unknown.labels), known.name, unknown.name)
     bank, queries = encoder.embed_all(known), encoder.embed_all(unknown)
@@ -67,8 +73,26 @@ def evaluate(
         queries.vectors.to(encoder.device),
     )
     truth = np.array(unknown.labels)[queries.rows]
+    description = describe(protocol, probe.vote, shots, label_fraction)
     outcome = (truth, np.array(names)[predicted] == truth)
-    return _evaluation(protocol, probe.describe(shots), bank, queries.skipped, outcome)
+    return _evaluation(protocol, description, bank, unread + queries.skipped, outcome)
+
+
+def _few_readable(
+    known: Collection, encoder: Encoder, shots: int | None, fraction: float
+) -> tuple[Collection, list[Skipped]]:
+    """The items to fit on. An unreadable one must not use up one of its class's shots."""
+    unread: list[Skipped] = []
+    while True:
+        rows = few_labels(known.labels, shots, fraction)
+        if shots is None:
+            return known.select(rows), unread
+        reader = Reader(known.select(rows), encoder.prepare)
+        bad = set(rows) - {rows[place] for place, _ in reader}
+        if not bad:
+            return reader.collection, unread
+        unread += reader.skipped
+        known = known.select(set(range(len(known))) - bad)
 
 
 def _evaluation(

@@ -1,114 +1,98 @@
-"""experiment: learn tasks in turn, and score every task after each."""
+"""One experiment: learn tasks in turn, and score every task after each."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from everlearn import storage
+from everlearn.data.collection import Skipped
 from everlearn.data.opening import Data
-from everlearn.data.scenarios import Scenario, cut_into_tasks
+from everlearn.data.scenarios import Part, cut_into_tasks
 from everlearn.data.source import typical_side
 from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.recipes.automatic import choose_length, choose_network
-from everlearn.recipes.loading import given, load_settings
 from everlearn.settings import Settings
-from everlearn.storage import PathLike
-from everlearn.strategies import STRATEGIES
-from everlearn.training.learner import Learner, architecture_of
-from everlearn.training.run import RUN_FORMAT, Experiment, Plan, Run, Task
-from everlearn.workflows.execution import finish
-from everlearn.workflows.results import ExperimentResult, experiment_result
-from everlearn.workflows.staging import Staged, new_run, stage_images
+from everlearn.training.learner import architecture_of
+from everlearn.training.run import Experiment, Plan, Run, Task
+from everlearn.workflows.staging import Staged, check_learner, new_run, stage_images
 
 
-def experiment(
-    recipe: PathLike,
-    train: Data,
-    test: Data,
-    out: PathLike,
-    *,
-    method: str | None = None,
-    strategy: str | None = None,
-    scenario: str | None = None,
-    tasks: int | None = None,
-    backbone: str | None = None,
-    epochs: int | None = None,
-    batch_size: int | None = None,
-    image_size: int | None = None,
-    protocol: str | None = None,
-    seed: int | None = None,
-    settings: Mapping[str, Any] | None = None,
-    label_column: str | None = None,
-    overwrite: bool = False,
-) -> ExperimentResult:
-    """Labels cut the tasks and fit the probe. A self-supervised method never sees them."""
-    changes = given(
-        settings,
-        method=method,
-        strategy=strategy,
-        scenario=scenario,
-        tasks=tasks,
-        backbone=backbone,
-        epochs=epochs,
-        batch_size=batch_size,
-        image_size=image_size,
-        protocol=protocol,
-        seed=seed,
-    )
-    requested, run = load_settings(recipe, changes), Run(Path(out).expanduser())
-    storage.check_output(run.folder, overwrite, RUN_FORMAT.filename)
-    cut = cut_into_tasks(requested.scenario, train, test, requested.tasks, label_column)
-    if tasks not in (None, len(cut.task_names)):
-        raise EverlearnError(f"--tasks is {tasks}, but there are {len(cut.task_names)} domains.")
-    with new_run(run.folder, overwrite) as draft:
-        draft.write_plan(_stage(draft, cut, requested, str(recipe), label_column))
-    with run.locked():
-        finish(run)
-    return experiment_result(run)
+@dataclass(frozen=True)
+class Inputs:
+    train: Data
+    test: Data
+    transfer_train: Data | None = None
+    transfer_test: Data | None = None
+    label_column: str | None = None
 
 
-def _stage(
-    run: Run, cut: Scenario, settings: Settings, recipe: str, label_column: str | None
-) -> Plan:
-    train, test, device = cut.train, cut.test, choose_device()
-    side = typical_side(train.collection)
-    settings = choose_network(settings, side, device)
-    Learner.build(settings)  # whatever is wrong with it should show before the slow decoding
-    preprocessing = architecture_of(settings).preprocessing
-
-    rows, skipped_test = stage_images(test.collection, run.pending / "test", preprocessing, None)
-    Staged(
-        run.pending / "test", test.labels[rows], test.columns[rows], np.zeros(len(rows), int)
-    ).save()
-    for column, name in enumerate(cut.column_names):
-        if column not in test.columns[rows]:
-            raise EverlearnError(f"{test.collection.name} has no image for {name}. Add some.")
-
-    rows, skipped = stage_images(train.collection, run.pending / "train", preprocessing, side)
-    names, versions = cut.task_names, cut.tasks[rows] + 1
-    if STRATEGIES[settings.strategy].needs_all_data:
-        names, versions = ["all tasks"], np.ones_like(versions)
-    Staged(run.pending / "train", train.labels[rows], train.columns[rows], versions).save()
-
-    counts = np.bincount(versions, minlength=len(names) + 1)[1:].tolist()
-    tasks = [
-        Task(
-            data=name,
-            location=train.collection.location,
-            label_column=label_column,
-            images=count,
-            skipped=[] if number else skipped + skipped_test,
-            settings=choose_length(settings, count, device),
+def create_experiment(
+    inputs: Inputs, settings: Settings, recipe: str, out: Path, overwrite: bool
+) -> Run:
+    """Write the plan and stage the data. `finish` does the rest."""
+    if (inputs.transfer_train is None) != (inputs.transfer_test is None):
+        raise EverlearnError("Give --transfer-train and --transfer-test together.")
+    if settings.method_options.get("text_model"):
+        raise EverlearnError(
+            "An experiment cuts images into tasks. For pairs, use train and update."
         )
-        for number, (name, count) in enumerate(zip(names, counts, strict=True))
-    ]
-    described = Experiment(
-        recipe=recipe,
-        versions=len(tasks),
-        columns=cut.column_names,
-        test_location=test.collection.location,
+    cut = cut_into_tasks(
+        settings.scenario,
+        inputs.train,
+        inputs.test,
+        settings.tasks,
+        inputs.label_column,
+        settings.domains,
     )
-    return Plan(requested=settings, tasks=tasks, experiment=described)
+    side, device = typical_side(cut.train.collection), choose_device()
+    settings = choose_network(settings, side, device)
+    learner = check_learner(settings, cut.classes)
+    versions, names, factor = learner.strategy.schedule(cut.tasks, cut.task_names)
+    skipped: list[Skipped] = []
+
+    with new_run(out, overwrite) as run:
+
+        def stage(name: str, part: Part, versions: np.ndarray | None = None) -> Staged:
+            canvas_side = side if name.endswith("train") else None
+            folder, preprocessing = run.pending / name, architecture_of(settings).preprocessing
+            rows, unread = stage_images(part.collection, folder, preprocessing, canvas_side)
+            skipped.extend(unread)
+            trained_by = np.zeros(len(rows), int) if versions is None else versions[rows]
+            return Staged(folder, part.labels[rows], part.columns[rows], trained_by).save()
+
+        tested = stage("test", cut.test).columns
+        for column, name in enumerate(cut.column_names):
+            if column not in tested:
+                raise EverlearnError(
+                    f"{cut.test.collection.name} has no image for {name}. Add some."
+                )
+        counts = np.bincount(stage("train", cut.train, versions).versions, minlength=len(names) + 1)
+        if inputs.transfer_train is not None:
+            other = cut_into_tasks(
+                "data", inputs.transfer_train, inputs.transfer_test, 1, inputs.label_column
+            )
+            stage("transfer-train", other.train)
+            stage("transfer-test", other.test)
+
+        tasks = [
+            Task(
+                data=name,
+                location=cut.train.collection.location,
+                label_column=inputs.label_column,
+                images=count,
+                skipped=[] if number else skipped,
+                settings=choose_length(settings, count, device, factor),
+            )
+            for number, (name, count) in enumerate(zip(names, counts[1:].tolist(), strict=True))
+        ]
+        described = Experiment(
+            recipe=recipe,
+            versions=len(tasks),
+            columns=cut.column_names,
+            test_location=cut.test.collection.location,
+        )
+        run.write_plan(
+            Plan(requested=settings, tasks=tasks, experiment=described, classes=cut.classes)
+        )
+    return Run(out)

@@ -4,22 +4,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from everlearn import storage
-from everlearn.data.collection import Collection
-from everlearn.data.opening import Data, open_data
-from everlearn.data.source import typical_side
+from everlearn.data.columns import ColumnChoice
+from everlearn.data.opening import Data
 from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.progress import log
-from everlearn.recipes.automatic import NETWORK_SETTINGS, choose_length, choose_network
+from everlearn.recipes.automatic import NETWORK_SETTINGS, choose_network
 from everlearn.recipes.loading import checked, given, load_settings
 from everlearn.settings import Settings, merge
 from everlearn.storage import PathLike
 from everlearn.strategies import STRATEGIES
-from everlearn.training.learner import Learner, architecture_of
-from everlearn.training.run import RUN_FORMAT, Plan, Run, Task
+from everlearn.training.run import RUN_FORMAT, Plan, Run
 from everlearn.workflows.execution import finish, is_finished
 from everlearn.workflows.results import (
     ExperimentResult,
@@ -27,7 +23,9 @@ from everlearn.workflows.results import (
     experiment_result,
     train_result,
 )
-from everlearn.workflows.staging import Staged, new_run, stage_images
+from everlearn.workflows.staging import new_run
+from everlearn.workflows.sweeps import SWEEP_FORMAT, SweepResult, resume_sweep
+from everlearn.workflows.task_data import TaskData
 
 
 def train(
@@ -35,6 +33,7 @@ def train(
     out: PathLike,
     *,
     method: str | None = None,
+    strategy: str | None = None,
     backbone: str | None = None,
     recipe: PathLike | None = None,
     epochs: int | None = None,
@@ -42,12 +41,18 @@ def train(
     image_size: int | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
     overwrite: bool = False,
 ) -> TrainResult:
-    """Learn an encoder from unlabeled images, as version 1 of a new run."""
+    """Learn an encoder from unlabeled images, as version 1 of a new run.
+
+    `strategy` becomes the default of its updates, and remembers this task if it needs to.
+    """
     changes = given(
         settings,
         method=method,
+        strategy=strategy,
         backbone=backbone,
         epochs=epochs,
         batch_size=batch_size,
@@ -55,14 +60,12 @@ def train(
         seed=seed,
     )
     requested, run = load_settings(recipe, changes), Run(Path(out).expanduser())
-    storage.check_output(run.folder, overwrite, RUN_FORMAT.filename)
-    collection = open_data(data)
-    side = typical_side(collection)
-    requested = choose_network(requested, side, choose_device())
-    Learner.build(requested)  # whatever is wrong with it should show before the slow decoding
+    storage.check_output(run.folder, overwrite, RUN_FORMAT)
+    opened = TaskData.open(data, requested, [], ColumnChoice(text_column, label_column))
+    requested = choose_network(requested, opened.side, choose_device())
     with new_run(run.folder, overwrite) as draft:
-        task = _stage_task(collection, draft.pending, requested, side, version=1)
-        draft.write_plan(Plan(requested=requested, tasks=[task]))
+        task = opened.stage(draft.pending, requested, version=1)
+        draft.write_plan(Plan(requested=requested, tasks=[task], classes=opened.classes))
     with run.locked():
         finish(run)
     return train_result(run, 1)
@@ -77,6 +80,8 @@ def update(
     batch_size: int | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
     discard_unfinished: bool = False,
 ) -> TrainResult:
     """Add a version that has also learnt from `data`. Earlier data is not needed."""
@@ -85,17 +90,21 @@ def update(
     with opened.locked():
         plan = _finished_plan(opened, discard_unfinished)
         requested, version = _updated_settings(plan.requested, changes), len(plan.tasks) + 1
-        collection = open_data(data)
+        new = TaskData.open(data, requested, plan.classes, ColumnChoice(text_column, label_column))
         with storage.atomic(opened.pending) as draft:
-            task = _stage_task(collection, draft, requested, typical_side(collection), version)
+            task = new.stage(draft, requested, version)
             opened.write_plan(plan)  # so that a discarded task never meets the new images
-        opened.write_plan(plan.model_copy(update={"tasks": [*plan.tasks, task]}))
+        opened.write_plan(
+            plan.model_copy(update={"tasks": [*plan.tasks, task], "classes": new.classes})
+        )
         finish(opened)
     return train_result(opened, version)
 
 
-def resume(run: PathLike) -> TrainResult | ExperimentResult:
+def resume(run: PathLike) -> TrainResult | ExperimentResult | SweepResult:
     """Finish an interrupted train, update or experiment, exactly as it would have ended."""
+    if SWEEP_FORMAT.holds(folder := Path(run).expanduser()):
+        return resume_sweep(folder)
     opened = Run.open(run)
     with opened.locked():
         plan = opened.plan
@@ -105,22 +114,6 @@ def resume(run: PathLike) -> TrainResult | ExperimentResult:
     if plan.experiment and plan.experiment.versions == len(plan.tasks):
         return experiment_result(opened)
     return train_result(opened, len(plan.tasks))
-
-
-def _stage_task(
-    collection: Collection, pending: Path, settings: Settings, side: int, version: int
-) -> Task:
-    folder = pending / "train"
-    rows, skipped = stage_images(collection, folder, architecture_of(settings).preprocessing, side)
-    unknown = np.full(len(rows), -1)
-    Staged(folder, unknown, unknown, np.full(len(rows), version)).save()
-    return Task(
-        data=collection.name,
-        location=collection.location,
-        images=len(rows),
-        skipped=skipped,
-        settings=choose_length(settings, len(rows), choose_device()),
-    )
 
 
 def _finished_plan(run: Run, discard_unfinished: bool) -> Plan:

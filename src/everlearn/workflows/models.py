@@ -10,11 +10,13 @@ from torch import nn
 from everlearn.encoders.backbone import ENCODER_FORMAT, Backbone
 from everlearn.encoders.base import Encoder
 from everlearn.encoders.hub import open_pretrained, wrap_module
-from everlearn.encoders.images import backbone_encoder
+from everlearn.encoders.images import ImageEncoder, backbone_encoder
 from everlearn.encoders.network import NetworkEncoder
+from everlearn.encoders.text_backbone import TextBackbone
 from everlearn.errors import EverlearnError
 from everlearn.gradients.boosted import BOOSTED_FORMAT, BoostedEncoder, Description
 from everlearn.storage import PathLike
+from everlearn.training.learner import Learner
 from everlearn.training.run import RUN_FORMAT, Run
 
 Model = PathLike | nn.Module | Encoder
@@ -28,14 +30,18 @@ def load(
     layer: str | None = None,
     preprocessing: Any = None,
     backbone: Model | None = None,
+    branch: int | None = None,
 ) -> Encoder:
     """Open a run, `RUN@2`, a boosted encoder, a Hugging Face name or folder, or a module.
 
     `layer` is the one whose gradient `boost` takes. `preprocessing` goes with a module. `backbone`
-    stands in for the one that a boosted encoder names, if that has moved or was a module.
+    stands in for the one that a boosted encoder names, if that has moved or was a module. `branch`
+    (1 or 2) opens one side of a two-branch run, with vectors in the space that the two share.
     """
     if isinstance(model, Encoder):
         return model
+    if branch is not None:
+        return _load_branch(model, branch)
     if isinstance(model, nn.Module) or not BOOSTED_FORMAT.holds(folder := Path(model).expanduser()):
         return load_network(model, layer, preprocessing)
     saved = Description.read(folder)
@@ -46,6 +52,8 @@ def load(
                 f"{folder} was made from {backbone or 'a module in Python'}, which is not at hand. "
                 f"Put its new place in {BOOSTED_FORMAT.filename}, or use load(..., backbone=...)."
             )
+    if preprocessing is None and not hasattr(backbone, "main_input_name"):
+        preprocessing = saved.preprocessing
     return BoostedEncoder.load(folder, load_network(backbone, saved.layer, preprocessing))
 
 
@@ -77,6 +85,20 @@ def load_network(
     opened = encoder or open_pretrained(name, layer)
     opened.source = name
     return opened
+
+
+def _load_branch(model: PathLike | nn.Module, branch: int) -> Encoder:
+    folder = None if isinstance(model, nn.Module) else _version_folder(os.fspath(model))
+    if folder is None or branch not in (1, 2):
+        raise EverlearnError("--branch is 1 or 2, and needs a run.")
+    learner = Learner(Run.open(folder.parent.parent).plan.requested, released_weights=False)
+    learner.load(folder, with_strategy=False)
+    backbone, projector = learner.method.branch(branch - 1)
+    if isinstance(backbone, TextBackbone):
+        return backbone.encoder(projector)
+    return ImageEncoder(
+        nn.Sequential(backbone.network, projector), backbone.architecture.preprocessing
+    )
 
 
 def _version_folder(name: str) -> Path | None:

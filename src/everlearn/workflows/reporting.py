@@ -93,7 +93,10 @@ def _gallery(run: Run, shown: Collection) -> Gallery:
     sample = shown.sample(SAMPLE)
     embedded = load(run.folder).embed_all(sample)
     sample, vectors = sample.select(embedded.rows), embedded.vectors
-    queries = np.random.default_rng(0).permutation(len(sample))[:QUERIES].tolist()
+    # Random images, with as many different labels as there are.
+    shuffled = np.random.default_rng(0).permutation(len(sample)).tolist()
+    distinct = {sample.labels[row]: row for row in shuffled}.values()
+    queries = list(dict.fromkeys([*distinct, *shuffled]))[:QUERIES]
     neighbours = nearest_others(vectors, NEIGHBOURS)[1]
     strips = [[query, *neighbours[query].tolist()] for query in queries]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from everlearn.data.collection import Skipped
 from everlearn.evaluation import continual
 from everlearn.storage import read_json
+from everlearn.strategies import STRATEGIES
 from everlearn.training.run import Run
 
 
@@ -30,6 +31,7 @@ class TrainResult(Result):
     spread: float
     effective_rank: float
     collapsed: bool
+    keeps_images: bool
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,13 @@ class ExperimentResult(Result):
     forgetting: float | None
     forward_transfer: float | None
     accuracy_matrix: list[list[float]]
-    random_accuracy: list[float]
+    versions: list[int]
+    """The version that each row of the matrix scores."""
+    random_accuracy: list[float] | None
+    task_aware_accuracy: float
+    task_aware_matrix: list[list[float]]
+    transfer_accuracy: float | None
+    keeps_images: bool
     tasks: list[str]
     train_seconds: float
     images_per_second: float
@@ -58,6 +66,7 @@ def train_result(run: Run, version: int) -> TrainResult:
         steps=task.steps,
         images_per_second=task.steps * task.batch_size / summary["train_seconds"],
         loss_terms=logged[-1]["terms"] if logged else {},
+        keeps_images=STRATEGIES[task.settings.strategy].keeps_images,
         **summary,
     )
 
@@ -65,20 +74,25 @@ def train_result(run: Run, version: int) -> TrainResult:
 def experiment_result(run: Run) -> ExperimentResult:
     plan = run.plan
     assert plan.experiment is not None
-    versions = range(plan.experiment.versions + 1)
-    before, *scores = (read_json(run.scores_path(version)) for version in versions)
-    matrix = [row["accuracy"] for row in scores]
-    tasks = plan.tasks[: plan.experiment.versions]
-    seconds = sum(read_json(run.summary_path(version))["train_seconds"] for version in versions[1:])
+    scores = {version: read_json(run.scores_path(version)) for version in plan.scored_versions}
+    baseline, last = scores.pop(0, {}).get("accuracy"), scores[plan.experiment.versions]
+    matrix = [row["accuracy"] for row in scores.values()]
+    aware = [row["task_aware_accuracy"] for row in scores.values()]
+    tasks, seconds = plan.tasks[: plan.experiment.versions], last["train_seconds"]
     return ExperimentResult(
         run=run.folder,
         protocol=plan.requested.protocol,
-        protocol_description=before["description"],
+        protocol_description=last["description"],
         average_accuracy=continual.average_accuracy(matrix),
         forgetting=continual.forgetting(matrix),
-        forward_transfer=continual.forward_transfer(matrix, before["accuracy"]),
+        forward_transfer=continual.forward_transfer(matrix, baseline) if baseline else None,
         accuracy_matrix=matrix,
-        random_accuracy=before["accuracy"],
+        versions=list(scores),
+        random_accuracy=baseline,
+        task_aware_accuracy=continual.average_accuracy(aware),
+        task_aware_matrix=aware,
+        transfer_accuracy=last.get("transfer_accuracy"),
+        keeps_images=STRATEGIES[plan.requested.strategy].keeps_images,
         tasks=plan.experiment.columns,
         train_seconds=seconds,
         images_per_second=sum(task.steps * task.batch_size for task in tasks) / seconds,

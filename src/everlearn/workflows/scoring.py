@@ -1,30 +1,75 @@
 """One row of an experiment's accuracy matrix."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from everlearn.data.splits import first_of_each_class
-from everlearn.encoders.backbone import Backbone
+from everlearn.data.splits import few_labels
 from everlearn.encoders.images import backbone_encoder
-from everlearn.evaluation.probes import Probe, percent_by_group
+from everlearn.evaluation.augmented import CROP_AND_FLIP, fit_augmented_probe
+from everlearn.evaluation.probes import Probe, describe, percent, percent_by_group
 from everlearn.settings import Settings
-from everlearn.training.run import Run
-from everlearn.workflows.staging import PLAIN, Staged
+from everlearn.training.learner import Learner
+from everlearn.views.feed import Feed
+from everlearn.views.images import Augmentation
+from everlearn.workflows.staging import CANVAS, PLAIN, Staged
+
+Predictor = Callable[[np.ndarray, Tensor], np.ndarray]
+"""Fits a probe on some of the training rows, and classifies test vectors with it."""
 
 
-def score(backbone: Backbone, run: Run, settings: Settings) -> dict[str, Any]:
-    """Fit one probe on all classes, and score each column's test images with it."""
-    encoder = backbone_encoder(backbone)
-    train, test = Staged.open(run.pending / "train"), Staged.open(run.pending / "test")
-    rows = np.arange(len(train.labels))
-    if settings.shots:
-        rows = np.array(first_of_each_class(train.labels, settings.shots))
-    known = encoder.embed_source(train.source(PLAIN, encoder.device), rows)
-    unknown = encoder.embed_source(test.source(PLAIN, encoder.device), np.arange(len(test.labels)))
-    probe = Probe(settings.protocol, encoder.vote)
-    correct = probe.predict(known, train.labels[rows], unknown) == test.labels
+def probe_rows(train: Staged, settings: Settings) -> np.ndarray:
+    # Domains share their classes, and each must have its share of the labels.
+    groups = train.labels * (train.columns.max() + 1) + train.columns
+    return np.array(few_labels(groups, settings.shots, settings.label_fraction))
+
+
+def score(
+    learner: Learner, train: Staged, test: Staged, settings: Settings, protocol: str
+) -> dict[str, Any]:
+    """Each column's accuracy from one probe on all classes, and from one that knows the task."""
+    encoder = backbone_encoder(learner.method.backbone)
+    device, rows = encoder.device, probe_rows(train, settings)
+    unknown = encoder.embed_source(test.source(PLAIN, device), np.arange(len(test.labels)))
+
+    def online(chosen: np.ndarray, vectors: Tensor) -> np.ndarray:
+        assert learner.probe is not None
+        classes = np.unique(train.labels[chosen])
+        with torch.no_grad():
+            return classes[learner.probe.to(device)(vectors)[:, classes].argmax(1).cpu().numpy()]
+
+    def augmented(chosen: np.ndarray, vectors: Tensor) -> np.ndarray:
+        views = Augmentation(CROP_AND_FLIP, encoder.preprocessing.size, only=0)
+        size = min(settings.probe.batch_size, len(chosen))
+        feed = Feed(
+            train.source(CANVAS, device), chosen, train.labels, views, size, settings.seed, 0
+        )
+        classifier = fit_augmented_probe(encoder.embed_images, encoder.width, feed, settings.probe)
+        return classifier(vectors).argmax(1).cpu().numpy()
+
+    def on_plain_vectors() -> Predictor:
+        known, probe = (
+            encoder.embed_source(train.source(PLAIN, device), rows),
+            Probe(protocol, encoder.vote),
+        )
+        return lambda chosen, vectors: probe.predict(
+            known[np.searchsorted(rows, chosen)], train.labels[chosen], vectors
+        )
+
+    predict = {"online": online, "augmented": augmented}.get(protocol) or on_plain_vectors()
+    accuracy = aware = percent_by_group(test.columns, predict(rows, unknown) == test.labels)
+    if len(accuracy) > 1:
+        aware = []
+        for column in range(len(accuracy)):
+            own, asked = rows[train.columns[rows] == column], np.flatnonzero(test.columns == column)
+            aware.append(
+                percent(predict(own, unknown[asked]) == test.labels[asked]) if len(own) else 0
+            )
     return {
-        "description": probe.describe(settings.shots),
-        "accuracy": percent_by_group(test.columns, correct),
+        "description": describe(protocol, encoder.vote, settings.shots, settings.label_fraction),
+        "accuracy": accuracy,
+        "task_aware_accuracy": aware,
     }

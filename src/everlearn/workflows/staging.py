@@ -1,7 +1,8 @@
 """Put the data of unfinished work inside the run, so that resuming needs nothing else."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,7 +15,12 @@ from everlearn import storage
 from everlearn.data.collection import Collection, Skipped
 from everlearn.data.source import Source, decode_to_disk
 from everlearn.encoders.preprocessing import Preprocessing
+from everlearn.errors import EverlearnError
+from everlearn.progress import log
+from everlearn.settings import Settings
+from everlearn.training.learner import Learner
 from everlearn.training.run import RUN_FORMAT, Run
+from everlearn.views.images import Augmentation
 
 CANVAS, PLAIN = "canvas", "plain"
 """The whole image, which crops are drawn from; and the image as the encoder sees it in use."""
@@ -25,14 +31,30 @@ TAGS = "tags.safetensors"
 @contextmanager
 def new_run(out: Path, overwrite: bool) -> Iterator[Run]:
     """A run to fill in. It takes the place of `out` only once it is complete."""
-    with ExitStack() as stack:
-        if RUN_FORMAT.holds(out):
-            stack.enter_context(Run(out).locked())
-        with storage.atomic(out) as draft:
-            draft.mkdir()
-            yield Run(draft)
-            storage.check_output(out, overwrite, RUN_FORMAT.filename)
-            stack.close()
+    with storage.replacing(out, overwrite, RUN_FORMAT) as draft:
+        yield Run(draft)
+
+
+def check_learner(settings: Settings, classes: Sequence[str]) -> Learner:
+    """Build it, so that whatever is wrong shows before the slow decoding, and say what to know."""
+    learner = Learner(settings)
+    if len(classes) > (room := settings.method_options.get("classes", len(classes))):
+        raise EverlearnError(
+            f"There are {len(classes)} classes and room for {room}. Train with a higher "
+            "method_options.classes."
+        )
+    if settings.views.small_crops:
+        learner.method.backbone.try_out(Augmentation(settings.views, learner.image_size).small_size)
+    if learner.strategy.keeps_images:
+        log.warning(
+            f"--strategy {settings.strategy} keeps up to {settings.strategy_options['memory']} of "
+            "your images inside the run for good, even after you delete the originals."
+        )
+    if (settings.optimizer.warmup_epochs or 0) > (settings.epochs or math.inf):
+        log.warning(
+            "Training ends inside the warm-up. Lower optimizer.warmup_epochs to get past it."
+        )
+    return learner
 
 
 def stage_images(
@@ -57,14 +79,20 @@ class Staged:
     """Its column of the accuracy matrix."""
     versions: np.ndarray
     """The version that trains on it."""
+    tokens: np.ndarray | None = None
+    """Its text, for pairs."""
 
-    def save(self) -> None:
+    def save(self) -> Self:
         tags = torch.from_numpy(np.stack([self.labels, self.columns, self.versions]))
-        storage.write_tensors(self.folder / TAGS, {"tags": tags})
+        texts = {} if self.tokens is None else {"tokens": torch.from_numpy(self.tokens)}
+        storage.write_tensors(self.folder / TAGS, {"tags": tags, **texts})
+        return self
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        return cls(folder, *storage.read_tensors(folder / TAGS)["tags"].numpy())
+        stored = {name: t.numpy() for name, t in storage.read_tensors(folder / TAGS).items()}
+        labels, columns, versions = stored["tags"]
+        return cls(folder, labels, columns, versions, stored.get("tokens"))
 
     def source(self, rendering: str, device: torch.device) -> Source:
         return Source.open(self.folder, rendering, device)

@@ -1,0 +1,33 @@
+"""VICReg with two branches that share nothing: two image networks, or images with texts."""
+
+from typing import Any
+
+from torch import nn
+
+from everlearn.encoders.backbone import Backbone
+from everlearn.encoders.text_backbone import TextBackbone
+from everlearn.methods.base import METHODS
+from everlearn.methods.vicreg import VICReg
+
+
+@METHODS.register("vicreg-branches")
+class TwoBranchVICReg(VICReg):
+    shares_weights = False
+
+    class Options(VICReg.Options):
+        second_backbone: str | None = None
+        """Unset: the first branch's architecture, with weights of its own."""
+        text_model: str | None = None
+        """A Hugging Face text model, to pair each image with its text instead."""
+
+    def __init__(self, backbone: Backbone, options: Options) -> None:
+        super().__init__(backbone, options)
+        self.second: Backbone | TextBackbone
+        if options.text_model:
+            self.second = TextBackbone(options.text_model)
+        else:
+            self.second = backbone.sibling(options.second_backbone)
+        self.second_projector = self.expander(self.second.width)
+
+    def branch(self, view: int) -> tuple[Any, nn.Module]:
+        return (self.second, self.second_projector) if view == 1 else super().branch(view)

@@ -1,0 +1,61 @@
+"""Learning with labels, for comparison."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from everlearn.encoders.backbone import Backbone
+from everlearn.losses.contrastive import contrastive_alignment, supervised_contrastive
+from everlearn.methods.base import METHODS, Method, Outputs, Terms, mean
+from everlearn.methods.heads import mlp
+from everlearn.settings import Positive, Section, Width
+from everlearn.views.feed import Batch
+
+
+@METHODS.register("supcon")
+class SupCon(Method):
+    """Khosla et al. 2020: images of one class attract each other."""
+
+    needs_labels = True
+
+    class Options(Section):
+        hidden: tuple[Width, ...] = (1024,)
+        width: Width = 128
+        batch_norm: bool = True
+        temperature: Positive = 0.1
+
+    def __init__(self, backbone: Backbone, options: Options) -> None:
+        super().__init__(backbone, options)
+        widths = (backbone.width, *options.hidden, options.width)
+        self.projector = mlp(*widths, batch_norm=options.batch_norm)
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Terms:
+        z, labels = torch.cat(outputs.projections), batch.labels.repeat(len(outputs.projections))
+        return {"contrastive": supervised_contrastive(z, labels, self.options.temperature)}
+
+    def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:
+        return contrastive_alignment(predicted, past, self.options.temperature)
+
+
+@METHODS.register("supervised")
+class CrossEntropy(Method):
+    """A linear classifier. It has no projection, so it has no distillation term."""
+
+    needs_labels = True
+    defaults: ClassVar = {"strategy": "finetune"}
+
+    class Options(Section):
+        classes: Width = 1000
+        """Room for every class that the run will ever meet."""
+
+    def __init__(self, backbone: Backbone, options: Options) -> None:
+        super().__init__(backbone, options)
+        self.projector = nn.Identity()
+        self.classifier = nn.Linear(backbone.width, options.classes)
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Terms:
+        logits = [self.classifier(features).float() for features in outputs.features]
+        return {"cross_entropy": mean([F.cross_entropy(view, batch.labels) for view in logits])}

@@ -1,0 +1,42 @@
+"""Distillation of the backbone's own features, from supervised continual learning."""
+
+from everlearn.errors import EverlearnError
+from everlearn.losses.contrastive import cosine_distance
+from everlearn.losses.maps import pooled_outputs_distance
+from everlearn.methods.base import Method, Outputs, Terms, mean, same_views
+from everlearn.settings import NonNegative
+from everlearn.strategies.base import STRATEGIES
+from everlearn.strategies.past import Distilling
+from everlearn.views.images import LARGE_VIEWS
+
+
+@STRATEGIES.register("less-forget")
+class LessForget(Distilling):
+    """Hou et al. 2019: features keep their direction."""
+
+    class Options(Distilling.Options):
+        weight: NonNegative = 1.0
+
+    def distil(self, method: Method, outputs: Outputs, past: Outputs) -> Terms:
+        distance = same_views(cosine_distance, outputs.features[:LARGE_VIEWS], past.features)
+        return {"less_forget": self.options.weight * distance / 2}
+
+
+@STRATEGIES.register("pod")
+class POD(LessForget):
+    """Douillard et al. 2020: so do the row and column profiles of each stage's maps."""
+
+    class Options(LessForget.Options):
+        spatial_weight: NonNegative = 5.0
+
+    def __init__(self, method: Method, options: Options) -> None:
+        super().__init__(method, options)
+        if not method.backbone.has_maps:
+            raise EverlearnError("pod needs a backbone with feature maps. Use a convolutional one.")
+
+    def distil(self, method: Method, outputs: Outputs, past: Outputs) -> Terms:
+        views = zip(outputs.stages, past.stages, strict=False)
+        distance = mean([same_views(pooled_outputs_distance, now, then) for now, then in views])
+        return super().distil(method, outputs, past) | {
+            "pod": self.options.spatial_weight * distance
+        }

@@ -1,0 +1,115 @@
+"""Strategies that keep some past images inside the run."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from everlearn.encoders.freezing import frozen_copy
+from everlearn.hardware import choose_dtype, mixed_precision
+from everlearn.losses.redundancy import invariance
+from everlearn.methods.base import Method, Outputs, Terms
+from everlearn.settings import NonNegative, Positive, Section, Width
+from everlearn.strategies.base import STRATEGIES, Strategy
+from everlearn.strategies.memory import IMAGES_PER_COPY, Reservoir
+from everlearn.views.feed import Batch, Feed
+
+
+class Rehearsing(Strategy):
+    keeps_images = remembers = True
+
+    class Options(Section):
+        memory: Width = 500
+        replayed: Width = 64
+        """Past images in each step."""
+
+    def __init__(self, method: Method, options: Any) -> None:
+        super().__init__(method, options)
+        self.reservoir = Reservoir(options.memory, method.backbone.architecture.preprocessing.size)
+
+    def begin_task(self, method: Method, feed: Feed, has_past: bool) -> None:
+        self.feed, self.offered = feed, int(self.reservoir.offered)
+
+    def recall(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
+        count = min(self.options.replayed, self.offered, self.options.memory)
+        return self.reservoir.draw(self.feed, count, self.offered, batch.rng)
+
+    def remember(self, feed: Feed) -> Tensor:
+        rng = np.random.default_rng([feed.seed, feed.task])
+        return self.reservoir.offer(feed, feed.rows, self.offered, rng)
+
+
+@STRATEGIES.register("er")
+class ExperienceReplay(Rehearsing):
+    """Robins 1995: past images join each batch."""
+
+    def prepare(self, batch: Batch) -> Batch:
+        if not self.offered:
+            return batch
+        slots, views = self.recall(batch)
+        joined = [torch.cat(pair) for pair in zip(batch.views, views, strict=True)]
+        return replace(
+            batch, views=joined, labels=torch.cat([batch.labels, self.reservoir.labels[slots]])
+        )
+
+    def end_task(self, method: Method, feed: Feed) -> None:
+        self.remember(feed)
+
+
+@STRATEGIES.register("der")
+class DarkExperienceReplay(Rehearsing):
+    """Buzzega et al. 2020, in LUMP's label-free form: past images keep the features they had."""
+
+    features: Tensor
+
+    class Options(Rehearsing.Options):
+        weight: NonNegative = 0.4
+
+    def __init__(self, method: Method, options: Options) -> None:
+        super().__init__(method, options)
+        self.register_buffer("features", torch.zeros(options.memory, method.backbone.width))
+
+    def loss(self, method: Method, batch: Batch, outputs: Outputs) -> Terms:
+        if not self.offered:
+            return {}
+        slots, views = self.recall(batch)
+        drift = invariance(method.backbone(views[0]), self.features[slots])
+        return {"replay": self.options.weight * drift}
+
+    @torch.no_grad()
+    def end_task(self, method: Method, feed: Feed) -> None:
+        device = feed.source.device
+        backbone = frozen_copy(method.backbone, choose_dtype(device))
+        for slots in self.remember(feed).split(IMAGES_PER_COPY):
+            with mixed_precision(device, choose_dtype(device)):
+                images = self.reservoir.pixels[slots].permute(0, 3, 1, 2) / 255
+                self.features[slots] = backbone(images).float()
+
+
+@STRATEGIES.register("lump")
+class LUMP(Rehearsing):
+    """Madaan et al. 2022: each image is blended with a remembered one, from the first step on."""
+
+    changes_first_task = True
+
+    class Options(Section):
+        memory: Width = 256
+        alpha: Positive = 0.4
+
+    @classmethod
+    def objection(cls, method: type[Method]) -> str | None:
+        return (
+            "a blended image has no one label" if method.needs_labels else super().objection(method)
+        )
+
+    def prepare(self, batch: Batch) -> Batch:
+        rows = self.feed.rows_at(batch.step)
+        before, views = self.offered + batch.step * len(rows), batch.views
+        if before:
+            _, remembered = self.reservoir.draw(self.feed, len(rows), before, batch.rng)
+            share = batch.rng.beta(self.options.alpha, self.options.alpha)
+            views = [old.lerp(new, share) for old, new in zip(remembered, views, strict=True)]
+        self.reservoir.offer(self.feed, rows, before, batch.rng)
+        return replace(batch, views=views)

@@ -1,0 +1,22 @@
+"""CaSSLe's online probe: a linear layer that learns every class while the encoder trains."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from everlearn.encoders.backbone import Backbone
+from everlearn.views.feed import Feed
+
+
+class OnlineProbe(nn.Linear):
+    feed: Feed | None = None
+    """Labelled images of all classes, while an experiment lasts."""
+
+    def loss(self, backbone: Backbone, step: int) -> Tensor:
+        assert self.feed is not None
+        batch = self.feed.batch(step)
+        # The authors stay in training mode, which lets other tasks' images into BatchNorm.
+        with torch.no_grad():
+            features = backbone.eval()(batch.views[0])
+        backbone.train()
+        return F.cross_entropy(self(features).float(), batch.labels)

@@ -1,0 +1,97 @@
+import csv
+import itertools
+
+import numpy as np
+import pytest
+from helpers import TINY, assert_same, interrupt_at, make_images, stored, tiny
+
+import everlearn
+from everlearn import EverlearnError
+from everlearn.methods import METHODS
+from everlearn.recipes.loading import published_figures
+from everlearn.strategies import STRATEGIES
+from everlearn.training import loop
+from everlearn.training.trainer import Trainer
+from everlearn.web.tables import Cell, Spread, render_tables
+
+TRAIN, TEST = make_images(4, 4, seed=0), make_images(4, 2, seed=1)
+SMALL = {"tasks": 2, "batch_size": 4, "epochs": 1, "protocol": "knn"}
+PAIRS = [
+    (m, s)
+    for m, s in itertools.product(METHODS, STRATEGIES)
+    if not STRATEGIES[s].objection(METHODS[m])
+]
+
+
+def experiment(out, settings=TINY, train=TRAIN, test=TEST, **options):
+    return everlearn.experiment(
+        "cifar100-quick", train, test, out, settings=settings, **SMALL | options
+    )
+
+
+@pytest.mark.parametrize(("method", "strategy"), PAIRS)
+def test_every_pair_trains_and_resumes_exactly(tmp_path, monkeypatch, method, strategy):
+    monkeypatch.setattr(loop, "FIRST_WINDOW", 1)
+    settings = tiny(method) | {"strategy": strategy, "score_every_task": False}
+    if strategy == "ewc":
+        settings["strategy_options.batches"] = 1
+    whole = experiment(tmp_path / "whole", settings)
+    (last,) = whole.versions
+    with interrupt_at(monkeypatch, task=last, step=1):
+        experiment(tmp_path / "broken", settings)
+    everlearn.resume(tmp_path / "broken")
+    assert_same(stored(tmp_path / "broken", last), stored(whole.run, last))
+
+
+def test_a_sweep_shares_first_tasks_and_equals_single_runs(tmp_path, monkeypatch):
+    real, tasks = Trainer.step, []
+    monkeypatch.setattr(
+        Trainer, "step", lambda self, n: tasks.append(self.feed.task) or real(self, n)
+    )
+    result = experiment(
+        tmp_path / "sweep", method="simclr,swav", strategy=["finetune", "pnr", "er"], seed="0,1"
+    )
+    assert (tasks.count(1), tasks.count(2)) == (2 * 2 * 2, 5 * 2 * 2)  # runs, seeds, steps
+
+    alone = [
+        experiment(tmp_path / f"alone{n}", method="swav", strategy="er", seed=n) for n in (0, 1)
+    ]
+    assert_same(stored(tmp_path / "sweep/runs/swav-er-1", 2), stored(alone[1].run, 2))
+    scores = [run.average_accuracy for run in alone]
+    assert f"| – | {np.mean(scores):.1f} ± {np.std(scores, ddof=1):.1f} |" in result.table
+    assert {path.suffix for path in result.files if path.exists()} == {
+        ".md",
+        ".csv",
+        ".tex",
+        ".html",
+    }
+    with (tmp_path / "sweep/table.csv").open() as file:
+        assert float(list(csv.DictReader(file))[-1]["average_accuracy"]) == pytest.approx(
+            np.mean(scores)
+        )
+
+
+def test_an_interrupted_sweep_skips_what_is_finished(tmp_path, monkeypatch, photos, other_photos):
+    def sweep(**options):
+        return experiment(
+            tmp_path / "s", TINY, photos, other_photos, **{"strategy": "joint,cassle"} | options
+        )
+
+    with interrupt_at(monkeypatch, task=2, step=1):
+        sweep()
+    finished = tmp_path / "s/runs/simclr-joint-0/versions/1/encoder.safetensors"
+    written = finished.stat().st_mtime_ns
+    assert len(everlearn.resume(tmp_path / "s").cells) == 2
+    assert len(sweep(strategy="joint,cassle,finetune").cells) == 3
+    assert finished.stat().st_mtime_ns == written
+    with pytest.raises(EverlearnError, match="other data, settings or runs"):
+        sweep(epochs=2)
+
+
+def test_published_figures_stand_only_beside_the_papers_recipe():
+    assert published_figures("cifar100-paper", {})["byol"]["cassle"] == 62.2
+    assert published_figures("cifar100-paper", {"tasks": 2})["simclr"] == {"cassle": 61.8}
+    assert published_figures("cifar100-paper", {"epochs": 5}) == {}
+    assert published_figures("domainnet-paper", {}) == {}
+    cell = Cell("byol", "cassle", 3, 62.2, Spread(61.04, 0.26), None, None, None, None)
+    assert r"byol & 61.0 $\pm$ 0.3 (paper 62.2) \\" in render_tables([cell], "1% of labels")["tex"]
