@@ -34,7 +34,7 @@ def test_simsiam_follows_its_formula():
 
 
 def test_simsiams_predictor_keeps_its_rate():
-    trainer = make_trainer({"method": "simsiam"})
+    trainer = make_trainer({"method": "simsiam", "method_options.predictor_lr_scale": 1})
     trainer.step(trainer.steps - 1)
     weight = trainer.method.predictor[0].weight
     rates = {

@@ -128,6 +128,8 @@ class Settings(Section):
 
     scenario: Literal["class", "data", "domain"] = "class"
     tasks: Annotated[int, Field(ge=1, le=1000)] | None = None
+    task_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of each class that tasks train on. Probes still see it all."""
     domains: list[str] | None = None
     """The order to learn domains in. Unset: by name."""
     protocol: Literal["linear", "knn", "online", "augmented"] = "linear"

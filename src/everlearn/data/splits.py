@@ -56,6 +56,11 @@ def first_of_each_class(labels: Sequence[object] | np.ndarray, shots: int) -> li
     return rows
 
 
+def strata(labels: np.ndarray, domains: np.ndarray) -> np.ndarray:
+    """A number for each class in each domain, so that a sample gives every domain its share."""
+    return labels * (domains.max() + 1) + domains
+
+
 def few_labels(
     labels: Sequence[object] | np.ndarray, shots: int | None, fraction: float
 ) -> list[int]:

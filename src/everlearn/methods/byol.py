@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from everlearn.encoders.backbone import Backbone
+from everlearn.encoders.layers import set_rate
 from everlearn.losses.contrastive import cosine_distance
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, other_views, same_views
 from everlearn.methods.heads import Teacher, mlp
 from everlearn.methods.regularisers import Regularised
-from everlearn.settings import Probability, Width
+from everlearn.settings import Positive, Probability, Width
 from everlearn.views.feed import Batch
 
 
@@ -19,12 +20,15 @@ class BYOL(Method):
         hidden: tuple[Width, ...] = (1024,)
         width: Width = 256
         predictor_hidden: Width = 1024
-        momentum: tuple[Probability, Probability] = (0.9, 1.0)
+        predictor_lr_scale: Positive = 10.0
+        """A predictor that keeps up with its targets speeds short runs."""
+        momentum: tuple[Probability, Probability] = (0.5, 0.9)
 
     def __init__(self, backbone: Backbone, options: Options) -> None:
         super().__init__(backbone, options)
         self.projector = mlp(backbone.width, *options.hidden, options.width)
         self.predictor = mlp(options.width, options.predictor_hidden, options.width)
+        set_rate(self.predictor, options.predictor_lr_scale)
         self.teacher = Teacher([backbone, self.projector], options.momentum)
 
     def loss(self, batch: Batch, outputs: Outputs) -> Terms:

@@ -27,10 +27,10 @@ class DINO(Method):
         width: Width = 256
         prototypes: Width = 1024
         temperature: Positive = 0.1
-        teacher_temperature: tuple[Positive, Positive] = (0.02, 0.02)
+        teacher_temperature: tuple[Positive, Positive] = (0.01, 0.01)
         teacher_warmup_epochs: Positive = 50
         frozen_epochs: NonNegative = 1
-        momentum: tuple[Probability, Probability] = (0.9, 1.0)
+        momentum: tuple[Probability, Probability] = (0.98, 0.99)
 
     def __init__(self, backbone: Backbone, options: Options) -> None:
         super().__init__(backbone, options)

@@ -10,7 +10,7 @@ from everlearn.losses.contrastive import cosine_distance
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, other_views, same_views
 from everlearn.methods.heads import mlp
 from everlearn.methods.regularisers import Regularised
-from everlearn.settings import Width
+from everlearn.settings import Positive, Width
 from everlearn.views.feed import Batch
 
 
@@ -20,6 +20,7 @@ class SimSiam(Method):
         hidden: tuple[Width, ...] = (1024,)
         width: Width = 1024
         predictor_hidden: Width = 512
+        predictor_lr_scale: Positive = 10.0
         predictor: bool = True
         batch_norm_output: bool = True
 
@@ -30,7 +31,7 @@ class SimSiam(Method):
             self.projector.append(nn.BatchNorm1d(options.width, affine=False))
         widths = (options.width, options.predictor_hidden, options.width)
         self.predictor = mlp(*widths) if options.predictor else nn.Sequential()
-        set_rate(self.predictor, constant=True)
+        set_rate(self.predictor, options.predictor_lr_scale, constant=True)
 
     def loss(self, batch: Batch, outputs: Outputs) -> Terms:
         predictions = [self.predictor(z) for z in outputs.projections]

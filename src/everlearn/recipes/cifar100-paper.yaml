@@ -23,7 +23,7 @@ methods:
     strategies:
       pnr: {optimizer.lr: 0.4}
   byol:
-    method_options: {hidden: [4096], width: 256, predictor_hidden: 4096, momentum: [0.99, 1.0]}
+    method_options: {hidden: [4096], width: 256, predictor_hidden: 4096, predictor_lr_scale: 1, momentum: [0.99, 1.0]}
     optimizer: {lr: 1.0, weight_decay: 1.0e-5}
     views: {solarise: [0.0, 0.2]}
   simclr:
@@ -53,7 +53,7 @@ methods:
     views: {crop_area: [0.2, 1.0], solarise: [0.1, 0.1]}
   vicreg-branches: *vicreg
   simsiam:
-    method_options: {hidden: [2048, 2048], width: 2048, predictor_hidden: 512, variance: 0, covariance: 0}
+    method_options: {hidden: [2048, 2048], width: 2048, predictor_hidden: 512, predictor_lr_scale: 1}
     optimizer: {name: sgd, lr: 0.5, weight_decay: 1.0e-5, exclude_vectors: false}
     views: {saturation: 0.4}
   dino:

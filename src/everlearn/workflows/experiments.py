@@ -9,6 +9,7 @@ from everlearn.data.collection import Skipped
 from everlearn.data.opening import Data
 from everlearn.data.scenarios import Part, cut_into_tasks
 from everlearn.data.source import typical_side
+from everlearn.data.splits import few_labels, strata
 from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.recipes.automatic import choose_length, choose_network
@@ -49,6 +50,8 @@ def create_experiment(
     settings = choose_network(settings, side, device)
     learner = check_learner(settings, cut.classes)
     versions, names, factor = learner.strategy.schedule(cut.tasks, cut.task_names)
+    used = few_labels(strata(cut.train.labels, cut.train.columns), None, settings.task_fraction)
+    versions = versions * np.isin(np.arange(len(versions)), used)
     skipped: list[Skipped] = []
 
     with new_run(out, overwrite) as run:

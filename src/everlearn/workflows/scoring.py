@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn.data.splits import few_labels
+from everlearn.data.splits import few_labels, strata
 from everlearn.encoders.images import backbone_encoder
 from everlearn.evaluation.augmented import CROP_AND_FLIP, fit_augmented_probe
 from everlearn.evaluation.probes import Probe, describe, percent, percent_by_group
@@ -22,8 +22,7 @@ Predictor = Callable[[np.ndarray, Tensor], np.ndarray]
 
 
 def probe_rows(train: Staged, settings: Settings) -> np.ndarray:
-    # Domains share their classes, and each must have its share of the labels.
-    groups = train.labels * (train.columns.max() + 1) + train.columns
+    groups = strata(train.labels, train.columns)
     return np.array(few_labels(groups, settings.shots, settings.label_fraction))
 
 
