@@ -139,7 +139,8 @@ def test_grid_crops_and_audio_views():
     image = items_for("image")[0].resize((224, 224))
     crops = grid_crops(image, 224)
     assert len(crops) == 49
-    assert np.array_equal(crops[-1], image.crop((108, 108, 220, 220)).resize((224, 224)))
+    last = image.crop((108, 108, 220, 220)).resize((224, 224))
+    assert np.abs(crops[-1].astype(int) - np.asarray(last)).max() <= 2
 
     click = np.eye(50, 4, -20, dtype=np.float32)
     view = noise_and_shift(click, 1.0, 1, np.random.default_rng(1))

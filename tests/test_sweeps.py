@@ -8,7 +8,7 @@ from helpers import TINY, assert_same, interrupt_at, make_images, stored, tiny
 import everlearn
 from everlearn import EverlearnError
 from everlearn.methods import METHODS
-from everlearn.recipes.loading import published_figures
+from everlearn.recipes.loading import load_settings, published_figure
 from everlearn.strategies import STRATEGIES
 from everlearn.training import loop
 from everlearn.training.trainer import Trainer
@@ -89,9 +89,32 @@ def test_an_interrupted_sweep_skips_what_is_finished(tmp_path, monkeypatch, phot
 
 
 def test_published_figures_stand_only_beside_the_papers_recipe():
-    assert published_figures("cifar100-paper", {})["byol"]["cassle"] == 62.2
-    assert published_figures("cifar100-paper", {"tasks": 2})["simclr"] == {"cassle": 61.8}
-    assert published_figures("cifar100-paper", {"epochs": 5}) == {}
-    assert published_figures("domainnet-paper", {}) == {}
+    def figure(classes=100, **changes):
+        return published_figure("cifar100-paper", load_settings("cifar100-paper", changes), classes)
+
+    assert figure(method="byol", tasks=5, seed=3) == 62.2
+    assert figure(method="simclr", tasks=2) == 61.8
+    assert figure(strategy_options={"predictor": False}) == 57.3
+    assert (figure(epochs=5), figure(classes=7), figure(method="dino")) == (None, None, None)
     cell = Cell("byol", "cassle", 3, 62.2, Spread(61.04, 0.26), None, None, None, None)
     assert r"byol & 61.0 $\pm$ 0.3 (paper 62.2) \\" in render_tables([cell], "1% of labels")["tex"]
+
+
+def test_a_sweep_survives_mistakes_and_a_diverging_run(tmp_path):
+    (tmp_path / "r.yaml").write_text("strategies: {joint: {optimizer: {name: sgd, lr: 1.0e+30}}}")
+    options = SMALL | {"strategy": "joint,finetune,cassle", "epochs": 3, "overwrite": True}
+
+    def sweep(train, **settings):
+        return everlearn.experiment(
+            tmp_path / "r.yaml", train, TEST, tmp_path / "s", settings=TINY | settings, **options
+        )
+
+    result = sweep(TRAIN, strategy_options={"predictor": False})
+    assert (result.diverged, len(result.cells)) == (["simclr-joint-0"], 2)
+    assert "strategy.predictor.0.weight" not in stored(tmp_path / "s/runs/simclr-cassle-0", 2)
+    with pytest.raises(EverlearnError, match="Nothing found"):
+        sweep("absent")
+    with pytest.raises(EverlearnError, match="Nothing in the sweep has"):
+        sweep(TRAIN, strategy_options={"memory": 5})
+    assert (tmp_path / "s/table.md").read_text() == result.table
+    assert "simclr-finetune-0" in everlearn.report(tmp_path / "s").read_text()

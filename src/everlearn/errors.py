@@ -9,6 +9,14 @@ class UnreadableItem(EverlearnError):
     """One item cannot be used. The others can."""
 
 
+class UnsuitablePair(EverlearnError):
+    """A strategy that makes no sense with a method. A sweep leaves the pair out."""
+
+
+class Diverged(EverlearnError):
+    """Training stopped being finite. A sweep goes on with its other runs."""
+
+
 def first_line(error: BaseException) -> str:
     """The part of a library's error that is worth quoting in one of ours."""
     lines = str(error).strip().splitlines()

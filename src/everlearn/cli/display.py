@@ -55,6 +55,8 @@ def experimented(result: Any) -> None:
         f"Average accuracy {points(result.average_accuracy)}, forgetting "
         f"{points(result.forgetting)}, forward transfer {points(result.forward_transfer)}."
     )
+    if result.published_accuracy is not None:
+        print(f"The paper reports {points(result.published_accuracy)}.")
     print(f"With the task known: {points(result.task_aware_accuracy)}.")
     if result.transfer_accuracy is not None:
         print(f"Transfer: {points(result.transfer_accuracy)}.")

@@ -3,7 +3,6 @@
 import glob
 import os
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -61,16 +60,15 @@ def open_data(
 def locate(data: str | os.PathLike[str]) -> str:
     """The same data, as named from any folder."""
     path = Path(data).expanduser()
-    if os.path.exists(path):  # noqa: PTH110
+    if os.path.exists(path):
         return str(path.absolute())
     return str(data if data in PUBLIC_SETS else glob.escape(str(Path.cwd())) / path)
 
 
 def warn_of_overlap(train: Collection, test: Collection) -> None:
-    is_file_backed = train.location and test.location and train.location not in PUBLIC_SETS
-    # Ids from a table's own column may well repeat in another table.
-    shared = {name for name in set(train.ids) & set(test.ids) if not name.isalnum()}
-    if is_file_backed and any(os.path.exists(name.partition("#")[0]) for name in islice(shared, 1)):  # noqa: PTH110
+    # Only paths tell: row numbers and a table's own ids may well repeat in other data.
+    shared = set(train.ids) & set(test.ids)
+    if shared and os.path.isfile(min(shared).partition("#")[0]):
         log.warning(
             f"{len(shared):,} test items are also training items, so the score is inflated."
         )
@@ -78,10 +76,10 @@ def warn_of_overlap(train: Collection, test: Collection) -> None:
 
 def matches(pattern: str) -> list[Path]:
     """The path itself if it exists, so brackets in a name stay literal; else the glob's matches."""
-    expanded = os.path.expanduser(pattern)  # noqa: PTH111 - Path would turn '' into '.'
-    if os.path.exists(expanded):  # noqa: PTH110 - Path raises on an over-long name
+    expanded = os.path.expanduser(pattern)
+    if os.path.exists(expanded):
         return [Path(expanded)]
-    found = sorted(map(Path, glob.glob(expanded, recursive=True)))  # noqa: PTH207
+    found = sorted(map(Path, glob.glob(expanded, recursive=True)))
     if "**" in pattern:  # the files are matched themselves; their folders would repeat them
         found = [path for path in found if path.is_file()] or found
     if found := [path for path in found if not is_litter(path.name)]:

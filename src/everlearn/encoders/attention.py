@@ -38,7 +38,9 @@ def _attend(
         return F.scaled_dot_product_attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )
-    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.mT
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    # Keys are gathered by rows and transposed inside the product; a transposing copy is slow.
+    scores = (query.contiguous() * scale) @ key.contiguous().mT
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         scores = scores.masked_fill(~attn_mask, torch.finfo(scores.dtype).min)
     elif attn_mask is not None:

@@ -1,5 +1,7 @@
 """Small pieces for building networks."""
 
+from typing import NamedTuple
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -12,14 +14,21 @@ class Unit(nn.Module):
         return F.normalize(vectors)
 
 
-def set_rate(module: nn.Module, scale: float = 1.0, constant: bool = False) -> None:
-    """Train a module at `scale` times the scheduled rate or, if `constant`, times the peak."""
-    vars(module)["rate_rule"] = (scale, constant)
+class RateRule(NamedTuple):
+    scale: float = 1.0
+    constant: bool = False
+    """Stay at the peak rate, whatever the schedule."""
+    decays: bool = True
 
 
-def rate_rules(model: nn.Module) -> dict[Tensor, tuple[float, bool]]:
-    """Each parameter's (scale, constant), from the innermost module that sets them."""
-    rules: dict[Tensor, tuple[float, bool]] = dict.fromkeys(model.parameters(), (1.0, False))
+def set_rate(module: nn.Module, scale: float, constant: bool = False, decays: bool = True) -> None:
+    """Train a module at `scale` times the common rate."""
+    vars(module)["rate_rule"] = RateRule(scale, constant, decays)
+
+
+def rate_rules(model: nn.Module) -> dict[Tensor, RateRule]:
+    """Each parameter's rule, from the innermost module that has one."""
+    rules: dict[Tensor, RateRule] = dict.fromkeys(model.parameters(), RateRule())
     for module in model.modules():
         if rule := vars(module).get("rate_rule"):
             rules |= dict.fromkeys(module.parameters(), rule)

@@ -22,12 +22,15 @@ class SimSiam(Method):
         predictor_hidden: Width = 512
         predictor_lr_scale: Positive = 10.0
         predictor: bool = True
-        batch_norm_output: bool = True
+        batch_norm_output: bool | None = None
+        """Unset: yes, unless there is a variance term, which it would leave nothing to do."""
 
     def __init__(self, backbone: Backbone, options: Options) -> None:
         super().__init__(backbone, options)
         self.projector = mlp(backbone.width, *options.hidden, options.width)
-        if options.batch_norm_output:
+        if options.batch_norm_output or (
+            options.batch_norm_output is None and not options.variance
+        ):
             self.projector.append(nn.BatchNorm1d(options.width, affine=False))
         widths = (options.width, options.predictor_hidden, options.width)
         self.predictor = mlp(*widths) if options.predictor else nn.Sequential()

@@ -10,34 +10,25 @@ from torch import Tensor, nn
 from everlearn.encoders.backbone import Backbone
 from everlearn.losses.contrastive import contrastive_alignment, supervised_contrastive
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, mean
-from everlearn.methods.heads import mlp
-from everlearn.settings import Positive, Section, Width
+from everlearn.methods.simclr import SimCLR
+from everlearn.settings import Section, Width
 from everlearn.views.feed import Batch
+
+ALIGNMENT_TEMPERATURE = 0.2  # CaSSLe's, whatever the method's own
 
 
 @METHODS.register("supcon")
-class SupCon(Method):
+class SupCon(SimCLR):
     """Khosla et al. 2020: images of one class attract each other."""
 
     needs_labels = True
-
-    class Options(Section):
-        hidden: tuple[Width, ...] = (1024,)
-        width: Width = 128
-        batch_norm: bool = True
-        temperature: Positive = 0.1
-
-    def __init__(self, backbone: Backbone, options: Options) -> None:
-        super().__init__(backbone, options)
-        widths = (backbone.width, *options.hidden, options.width)
-        self.projector = mlp(*widths, batch_norm=options.batch_norm)
 
     def loss(self, batch: Batch, outputs: Outputs) -> Terms:
         z, labels = torch.cat(outputs.projections), batch.labels.repeat(len(outputs.projections))
         return {"contrastive": supervised_contrastive(z, labels, self.options.temperature)}
 
     def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:
-        return contrastive_alignment(predicted, past, self.options.temperature)
+        return contrastive_alignment(predicted, past, ALIGNMENT_TEMPERATURE)
 
 
 @METHODS.register("supervised")

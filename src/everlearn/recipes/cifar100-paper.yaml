@@ -1,5 +1,5 @@
 # CaSSLe's CIFAR-100 runs (Fini et al. 2022). It needs a GPU.
-# SimSiam, DINO and NNCLR had no recipe there, and take solo-learn's values.
+# MoCo, SupCon, SimSiam, DINO and NNCLR had no recipe there, and take solo-learn's values.
 method: barlow
 backbone: resnet18
 image_size: 32
@@ -16,6 +16,7 @@ strategies:
   cassle: &predictor
     strategy_options: {hidden: 2048, batch_statistics: true}
   pnr: *predictor
+  joint: {epochs: 1000}  # the published figures are from runs this long
 methods:
   barlow:
     method_options: {hidden: [2048, 2048], width: 2048}
@@ -58,7 +59,7 @@ methods:
     views: {saturation: 0.4}
   dino:
     method_options:
-      {hidden: [2048, 2048], prototypes: 4096, teacher_temperature: [0.04, 0.07], momentum: [0.9995, 1.0]}
+      {hidden: [2048, 2048], prototypes: 4096, teacher_temperature: [0.07, 0.07], momentum: [0.9995, 1.0]}
     optimizer: {weight_decay: 1.0e-6}
     views: {solarise: [0.0, 0.2]}
   nnclr:
@@ -66,7 +67,7 @@ methods:
     optimizer: {lr: 0.4, weight_decay: 1.0e-5}
     views: {solarise: [0.0, 0.2]}
   supcon:
-    method_options: {hidden: [2048], batch_norm: false}
+    method_options: {hidden: [2048], width: 256, batch_norm: false, temperature: 0.2}
     optimizer: {name: sgd, lr: 0.4, weight_decay: 1.0e-5, exclude_vectors: false}
     views: *strong
 # Second-hand: from summaries of the paper. Its supervised row is probably SupCon, unconfirmed.

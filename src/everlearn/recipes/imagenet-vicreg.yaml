@@ -20,4 +20,5 @@ methods:
   vicreg-branches: *expander
 published:
   - settings: {}
+    classes: 1000
     figures: {vicreg: {finetune: 73.2}}

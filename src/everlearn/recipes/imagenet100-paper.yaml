@@ -38,13 +38,12 @@ methods:
   simsiam:
     probe: {lr: 30.0}
     views: {<<: *asymmetric, saturation: 0.2}
-  dino: {views: *asymmetric}
+  dino: {method_options.teacher_temperature: [0.04, 0.07], views: *asymmetric}
   nnclr: {views: *asymmetric}
   supcon:
+    method_options: {width: 128, temperature: 0.1}
     optimizer: {name: lars, weight_decay: 1.0e-4, exclude_vectors: true}
     probe: {lr: 1.0}
 published:
   - settings: {}
     figures: {mocov2plus: {cassle: 68.8}}
-  - settings: {scenario: data}
-    figures: {barlow: {cassle: 74.9}}

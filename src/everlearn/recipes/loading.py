@@ -7,7 +7,8 @@ from typing import Any
 
 import yaml
 
-from everlearn.errors import EverlearnError
+from everlearn.data.scenarios import DEFAULT_TASKS
+from everlearn.errors import EverlearnError, UnsuitablePair
 from everlearn.methods import METHODS
 from everlearn.registry import unknown_name
 from everlearn.settings import Section, Settings, merge
@@ -21,13 +22,10 @@ PACKAGED = {
 }
 
 
-class UnsuitablePair(EverlearnError):
-    """A strategy that makes no sense with a method."""
-
-
 class Published(Section):
     settings: dict[str, Any]
     """The changes to the recipe that the figures were published for."""
+    classes: int = 100
     figures: dict[str, dict[str, float]]
 
 
@@ -101,12 +99,24 @@ def checked(values: Mapping[str, Any]) -> Settings:
     return settings.model_copy(update=options)
 
 
-def published_figures(recipe: PathLike, changes: Mapping[str, Any]) -> dict[str, dict[str, float]]:
-    """The paper's figures, if the recipe with these changes is what the paper ran."""
-    for entry in _read(str(recipe))[-1].published:
-        if given(entry.settings) == changes:
-            return entry.figures
-    return {}
+def published_figure(recipe: str, settings: Settings, classes: int) -> float | None:
+    """The paper's figure, if these settings are the ones that it ran and the data looks right."""
+
+    def essence(of: Settings) -> Settings:
+        return of.model_copy(
+            update={"seed": 0, "tasks": of.tasks or DEFAULT_TASKS, "checkpoint_seconds": 0}
+        )
+
+    pair = {"method": settings.method, "strategy": settings.strategy}
+    for entry in _read(recipe, may_be_file=False)[-1].published if recipe in PACKAGED else ():
+        figure = entry.figures.get(settings.method, {}).get(settings.strategy)
+        if (
+            figure
+            and classes == entry.classes
+            and essence(load_settings(recipe, entry.settings | pair)) == essence(settings)
+        ):
+            return figure
+    return None
 
 
 def _read(recipe: str, may_be_file: bool = True) -> list[Layer]:

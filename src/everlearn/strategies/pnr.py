@@ -4,16 +4,16 @@ embeddings of other views and images.
 The paper derives a formula for each of five methods, so they are all here.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from everlearn.errors import EverlearnError
-from everlearn.losses.contrastive import against_both_models, cosine_distance, info_nce
+from everlearn.losses.contrastive import against_both_models, cosine_distance, info_nce, simclr
 from everlearn.losses.redundancy import invariance
 from everlearn.methods.barlow import BarlowTwins
-from everlearn.methods.base import Method, Outputs, Terms, mean, same_views
+from everlearn.methods.base import Method, Outputs, Terms, mean, pairs, same_views
 from everlearn.methods.byol import BYOL
 from everlearn.methods.heads import Queue
 from everlearn.methods.mocov2plus import MoCoV2Plus
@@ -36,6 +36,7 @@ REPULSION: dict[type[Method], tuple[Any, float]] = {
 class PNR(CaSSLe):
     class Options(CaSSLe.Options):
         repulsion: NonNegative | None = None
+        swap_views: Literal[False] = False
 
     @classmethod
     def objection(cls, method: type[Method]) -> str | None:
@@ -61,7 +62,7 @@ class PNR(CaSSLe):
         """A term named as one of the method's own takes its place."""
         predicted, frozen = self.predict(outputs), past.projections
         if isinstance(method, SimCLR):
-            own, term = self._simclr(method, outputs.projections[:LARGE_VIEWS], predicted, frozen)
+            own, term = self._simclr(method, outputs.projections, predicted, frozen)
         elif isinstance(method, MoCoV2Plus):
             own, term = self._moco(method, outputs.projections, predicted, frozen)
         else:
@@ -83,11 +84,12 @@ class PNR(CaSSLe):
     def _simclr(
         self, method: SimCLR, z: list[Tensor], predicted: list[Tensor], frozen: list[Tensor]
     ) -> tuple[Tensor, Tensor]:
-        present, past, temperature = torch.cat(z), torch.cat(frozen), method.options.temperature
-        return (
-            against_both_models(present, torch.cat(z[::-1]), present, past, temperature),
-            against_both_models(torch.cat(predicted), past, present, past, temperature),
-        )
+        large, temperature = z[:LARGE_VIEWS], method.options.temperature
+        present, past = torch.cat(large), torch.cat(frozen)
+        own = against_both_models(present, torch.cat(large[::-1]), present, past, temperature)
+        with_small_crops = [simclr(a, b, temperature) for a, b in pairs(z)[1:]]
+        kept = against_both_models(torch.cat(predicted), past, present, past, temperature)
+        return mean([own, *with_small_crops]), kept
 
     def _moco(
         self, method: MoCoV2Plus, z: list[Tensor], predicted: list[Tensor], frozen: list[Tensor]

@@ -51,7 +51,7 @@ class Learner(nn.Module):
             self.probe = OnlineProbe(backbone.width, classes) if classes else None
         self.image_size = backbone.architecture.preprocessing.size
         if self.probe is not None:
-            set_rate(self.probe, settings.probe.lr / settings.optimizer.lr)
+            set_rate(self.probe, settings.probe.lr / settings.optimizer.lr, decays=False)
         with seeded(settings.seed, STRATEGY_SEED):
             options = strategy_type.Options.parse(settings.strategy_options)
             self.strategy = strategy_type(self.method, options)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from everlearn.errors import EverlearnError
+from everlearn.errors import Diverged
 from everlearn.evaluation.health import collapse_message, measure_health
 from everlearn.progress import duration, log, progress
 from everlearn.training.run import Checkpoint, Run
@@ -93,7 +93,7 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, save_every
                 if time.monotonic() - saved_at >= save_every:
                     run.write_checkpoint(version, good)
                     saved_at = time.monotonic()
-        except (KeyboardInterrupt, EverlearnError):
+        except (KeyboardInterrupt, Diverged):
             run.write_checkpoint(version, good)
             raise
     return good.seconds
@@ -147,7 +147,7 @@ def _run_window(
 def _warn_or_stop(bad_steps: list[int], window: range, version: int) -> None:
     recent = [step for step in bad_steps if step >= window.start - WINDOW]
     if len(recent) >= min(MOST_BAD_STEPS, window.stop):
-        raise EverlearnError(
+        raise Diverged(
             f"Training of version {version} stopped: {len(recent)} steps near step "
             f"{bad_steps[-1]} were not finite. Its last good checkpoint and finished versions are "
             "kept. Start again with a lower rate (--set optimizer.lr=...)."

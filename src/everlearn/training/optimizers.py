@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from everlearn.encoders.layers import rate_rules
+from everlearn.encoders.layers import RateRule, rate_rules
 from everlearn.settings import OptimizerSettings
 
 MOMENTUM = 0.9
@@ -59,21 +59,21 @@ class LARS(Optimizer):
 
 def build_optimizer(model: nn.Module, settings: OptimizerSettings) -> Optimizer:
     """Each group has an `lr_scale`, and says whether its rate is `constant`."""
-    members: dict[tuple[float, bool, bool], list[Tensor]] = {}
+    members: dict[tuple[RateRule, bool], list[Tensor]] = {}
     for weight, rule in rate_rules(model).items():
         if weight.requires_grad:
             is_regular = weight.ndim > 1 or not settings.exclude_vectors
-            members.setdefault((*rule, is_regular), []).append(weight)
+            members.setdefault((rule, is_regular), []).append(weight)
     groups = [
         {
             "params": weights,
-            "lr_scale": scale,
-            "constant": constant,
+            "lr_scale": rule.scale,
+            "constant": rule.constant,
             "adapt": is_regular,
             "decay_first": settings.decay_first,
-            "weight_decay": settings.weight_decay * is_regular,
+            "weight_decay": settings.weight_decay * (is_regular and rule.decays),
         }
-        for (scale, constant, is_regular), weights in members.items()
+        for (rule, is_regular), weights in members.items()
     ]
     if settings.name == "lars":
         return LARS(groups, settings.lr, settings.weight_decay, settings.trust, settings.clip)

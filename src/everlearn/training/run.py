@@ -65,6 +65,7 @@ class Experiment(Section):
     columns: list[str]
     """The test sets that the accuracy matrix has a column for."""
     test_location: str | None
+    published: float | None
 
 
 class Plan(Section):

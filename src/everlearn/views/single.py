@@ -1,6 +1,8 @@
 """Views of one picture, text or clip, for gradient features."""
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from PIL import Image
 
 from everlearn.views.geometry import draw_boxes, to_pixels
@@ -26,13 +28,12 @@ def random_crops(
 
 def grid_crops(image: Image.Image, size: int) -> list[np.ndarray]:
     """7×7 overlapping windows of half the side, each enlarged to `size`."""
-    square, window = image.resize((size, size), BICUBIC), size // 2
+    square, window = torch.tensor(np.asarray(image.resize((size, size), BICUBIC))), size // 2
     starts = [step * (window // (GRID - 1)) for step in range(GRID)]
-    return [
-        np.asarray(square.crop((x, y, x + window, y + window)).resize((size, size), BICUBIC))
-        for y in starts
-        for x in starts
-    ]
+    windows = torch.stack([square[y : y + window, x : x + window] for y in starts for x in starts])
+    # On uint8, channels last, this is Pillow's filter at several times its speed.
+    enlarged = F.interpolate(windows.permute(0, 3, 1, 2), size, mode="bicubic", antialias=True)
+    return list(enlarged.permute(0, 2, 3, 1).numpy())
 
 
 def delete_words(text: str, rng: np.random.Generator) -> str:

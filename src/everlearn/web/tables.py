@@ -55,7 +55,13 @@ def render_tables(cells: Sequence[Cell], protocol: str) -> dict[str, str]:
         if any(getattr(cell, measure) for cell in cells):
             texts = {(cell.method, cell.strategy): cell.text(measure) for cell in cells}
             rows = [[m, *(texts.get((m, s), "–") for s in strategies)] for m in methods]
-            title = f"{measure.replace('_', ' ').capitalize()} by {protocol}"
+            # An online probe has learnt nothing of another data set, so transfer is never by one.
+            used = (
+                protocol.replace("online", "offline")
+                if measure == "transfer_accuracy"
+                else protocol
+            )
+            title = f"{measure.replace('_', ' ').capitalize()} by {used}"
             tables[title] = [["method", *strategies], *rows]
     return {
         "md": "\n".join(_markdown(*table) for table in tables.items()),

@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from everlearn.data.collection import Skipped
 from everlearn.data.opening import Data
-from everlearn.data.scenarios import Part, cut_into_tasks
+from everlearn.data.scenarios import Part, Scenario, cut_into_tasks
 from everlearn.data.source import typical_side
 from everlearn.data.splits import few_labels, strata
 from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.recipes.automatic import choose_length, choose_network
+from everlearn.recipes.loading import published_figure
 from everlearn.settings import Settings
+from everlearn.strategies import STRATEGIES
 from everlearn.training.learner import architecture_of
 from everlearn.training.run import Experiment, Plan, Run, Task
 from everlearn.workflows.staging import Staged, check_learner, new_run, stage_images
@@ -28,28 +31,47 @@ class Inputs:
     label_column: str | None = None
 
 
+@dataclass(frozen=True)
+class Survey:
+    """The data, listed and cut but not yet decoded."""
+
+    inputs: Inputs
+    cut: Scenario
+    transfer: Scenario | None
+    side: int
+
+    @classmethod
+    def of(cls, inputs: Inputs, settings: Settings) -> Self:
+        if (inputs.transfer_train is None) != (inputs.transfer_test is None):
+            raise EverlearnError("Give --transfer-train and --transfer-test together.")
+        column, transfer = inputs.label_column, None
+        cut = cut_into_tasks(
+            settings.scenario, inputs.train, inputs.test, settings.tasks, column, settings.domains
+        )
+        if inputs.transfer_train is not None:
+            transfer = cut_into_tasks(
+                "data", inputs.transfer_train, inputs.transfer_test, 1, column
+            )
+        return cls(inputs, cut, transfer, typical_side(cut.train.collection))
+
+    def checked(self, requested: Settings) -> Settings:
+        """The settings with the network chosen, if they can be trained on this data."""
+        if requested.method_options.get("text_model"):
+            raise EverlearnError(
+                "An experiment cuts images into tasks. For pairs, use train and update."
+            )
+        settings = choose_network(requested, self.side, choose_device())
+        check_learner(settings, self.cut.classes)
+        return settings
+
+
 def create_experiment(
-    inputs: Inputs, settings: Settings, recipe: str, out: Path, overwrite: bool
+    survey: Survey, requested: Settings, recipe: str, out: Path, overwrite: bool
 ) -> Run:
     """Write the plan and stage the data. `finish` does the rest."""
-    if (inputs.transfer_train is None) != (inputs.transfer_test is None):
-        raise EverlearnError("Give --transfer-train and --transfer-test together.")
-    if settings.method_options.get("text_model"):
-        raise EverlearnError(
-            "An experiment cuts images into tasks. For pairs, use train and update."
-        )
-    cut = cut_into_tasks(
-        settings.scenario,
-        inputs.train,
-        inputs.test,
-        settings.tasks,
-        inputs.label_column,
-        settings.domains,
-    )
-    side, device = typical_side(cut.train.collection), choose_device()
-    settings = choose_network(settings, side, device)
-    learner = check_learner(settings, cut.classes)
-    versions, names, factor = learner.strategy.schedule(cut.tasks, cut.task_names)
+    cut, side, device = survey.cut, survey.side, choose_device()
+    settings = survey.checked(requested)
+    versions, names, factor = STRATEGIES[settings.strategy].schedule(cut.tasks, cut.task_names)
     used = few_labels(strata(cut.train.labels, cut.train.columns), None, settings.task_fraction)
     versions = versions * np.isin(np.arange(len(versions)), used)
     skipped: list[Skipped] = []
@@ -71,18 +93,15 @@ def create_experiment(
                     f"{cut.test.collection.name} has no image for {name}. Add some."
                 )
         counts = np.bincount(stage("train", cut.train, versions).versions, minlength=len(names) + 1)
-        if inputs.transfer_train is not None:
-            other = cut_into_tasks(
-                "data", inputs.transfer_train, inputs.transfer_test, 1, inputs.label_column
-            )
-            stage("transfer-train", other.train)
-            stage("transfer-test", other.test)
+        if survey.transfer:
+            stage("transfer-train", survey.transfer.train)
+            stage("transfer-test", survey.transfer.test)
 
         tasks = [
             Task(
                 data=name,
                 location=cut.train.collection.location,
-                label_column=inputs.label_column,
+                label_column=survey.inputs.label_column,
                 images=count,
                 skipped=[] if number else skipped,
                 settings=choose_length(settings, count, device, factor),
@@ -93,6 +112,7 @@ def create_experiment(
             recipe=recipe,
             versions=len(tasks),
             columns=cut.column_names,
+            published=published_figure(recipe, requested, len(cut.classes)),
             test_location=cut.test.collection.location,
         )
         run.write_plan(

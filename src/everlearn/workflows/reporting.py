@@ -20,6 +20,7 @@ from everlearn.web.report import Gallery, RunView, Thumbnail, render_report
 from everlearn.workflows.execution import is_finished
 from everlearn.workflows.models import load
 from everlearn.workflows.results import experiment_result, train_result
+from everlearn.workflows.sweeps import SWEEP_FORMAT
 
 SAMPLE = 1500
 QUERIES, NEIGHBOURS = 8, 7
@@ -38,8 +39,13 @@ def report(
     """
     if not runs:
         raise EverlearnError("Name at least one run to report on.")
-    opened = [Run.open(folder) for folder in runs]
-    path = opened[0].folder / "report.html" if out is None else Path(out).expanduser()
+    folders = [Path(run).expanduser() for run in runs]
+    opened = [
+        Run.open(run)
+        for folder in folders
+        for run in (sorted(folder.glob("runs/[!.]*")) if SWEEP_FORMAT.holds(folder) else [folder])
+    ]
+    path = folders[0] / "report.html" if out is None else Path(out).expanduser()
     storage.check_output(path, overwrite or out is None)
     shown = None if data is None else open_data(data, split="test")
     names = [run.folder.resolve().name for run in opened]

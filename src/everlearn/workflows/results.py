@@ -48,6 +48,8 @@ class ExperimentResult(Result):
     task_aware_accuracy: float
     task_aware_matrix: list[list[float]]
     transfer_accuracy: float | None
+    published_accuracy: float | None
+    """The paper's figure, if these are its settings."""
     keeps_images: bool
     tasks: list[str]
     train_seconds: float
@@ -66,7 +68,9 @@ def train_result(run: Run, version: int) -> TrainResult:
         steps=task.steps,
         images_per_second=task.steps * task.batch_size / summary["train_seconds"],
         loss_terms=logged[-1]["terms"] if logged else {},
-        keeps_images=STRATEGIES[task.settings.strategy].keeps_images,
+        keeps_images=any(
+            STRATEGIES[t.settings.strategy].keeps_images for t in run.plan.tasks[:version]
+        ),
         **summary,
     )
 
@@ -91,6 +95,7 @@ def experiment_result(run: Run) -> ExperimentResult:
         random_accuracy=baseline,
         task_aware_accuracy=continual.average_accuracy(aware),
         task_aware_matrix=aware,
+        published_accuracy=plan.experiment.published,
         transfer_accuracy=last.get("transfer_accuracy"),
         keeps_images=STRATEGIES[plan.requested.strategy].keeps_images,
         tasks=plan.experiment.columns,

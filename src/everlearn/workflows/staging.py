@@ -48,7 +48,7 @@ def check_learner(settings: Settings, classes: Sequence[str]) -> Learner:
     if learner.strategy.keeps_images:
         log.warning(
             f"--strategy {settings.strategy} keeps up to {settings.strategy_options['memory']} of "
-            "your images inside the run for good, even after you delete the originals."
+            "your images in each version of the run, even after you delete the originals."
         )
     if (settings.optimizer.warmup_epochs or 0) > (settings.epochs or math.inf):
         log.warning(

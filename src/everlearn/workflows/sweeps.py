@@ -10,19 +10,22 @@ from typing import Any
 
 from everlearn import storage
 from everlearn.data.opening import Data, locate
-from everlearn.errors import EverlearnError
+from everlearn.errors import Diverged, EverlearnError, UnsuitablePair
 from everlearn.progress import log
-from everlearn.recipes.loading import UnsuitablePair, given, load_settings, published_figures
+from everlearn.recipes.loading import given, load_settings
 from everlearn.settings import Section, Settings
 from everlearn.storage import Format, PathLike
 from everlearn.strategies import STRATEGIES
 from everlearn.training.run import RUN_FORMAT, Run
 from everlearn.web.tables import Cell, Spread, render_tables
 from everlearn.workflows.execution import finish
-from everlearn.workflows.experiments import Inputs, create_experiment
+from everlearn.workflows.experiments import Inputs, Survey, create_experiment
 from everlearn.workflows.results import ExperimentResult, experiment_result
 
-SWEEP_FORMAT = Format("everlearn sweep", "sweep.json", version=1, entries=("runs", "table.*"))
+SWEEP_FORMAT = Format(
+    "everlearn sweep", "sweep.json", version=1, entries=("runs", "table.*", "report.html")
+)
+OPTIONS = ("method_options", "strategy_options")
 
 
 class Grid(Section):
@@ -30,7 +33,6 @@ class Grid(Section):
     inputs: dict[str, str | None] | None
     """None if some of the data was in memory."""
     runs: dict[str, Settings]
-    published: dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class SweepResult:
     table: str
     """In Markdown."""
     files: list[Path]
+    diverged: list[str]
+    """Runs that are missing from the table."""
 
 
 def experiment(
@@ -93,28 +97,47 @@ def experiment(
     if len(combinations) == 1:
         requested = load_settings(recipe, combinations[0])
         storage.check_output(folder, overwrite, RUN_FORMAT)
-        return _finished(create_experiment(inputs, requested, str(recipe), folder, overwrite))
+        survey = Survey.of(inputs, requested)
+        return _finished(create_experiment(survey, requested, str(recipe), folder, overwrite))
 
-    runs = {}
-    for combination in combinations:
-        try:
-            chosen = load_settings(recipe, combination)
-            runs[f"{chosen.method}-{chosen.strategy}-{chosen.seed}"] = chosen
-        except UnsuitablePair as reason:
-            log.warning(f"Left out of the sweep: {reason}")
-    if not runs:
-        raise EverlearnError("None of those methods suits any of those strategies.")
-    grid = Grid(
-        recipe=str(recipe),
-        inputs=_located(inputs),
-        runs=runs,
-        published=published_figures(recipe, changes),
-    )
-    if overwrite or not SWEEP_FORMAT.holds(folder):
+    grid = Grid(recipe=str(recipe), inputs=_located(inputs), runs=_runs(recipe, combinations))
+    is_new = overwrite or not SWEEP_FORMAT.holds(folder)
+    if is_new:
         storage.check_output(folder, overwrite, SWEEP_FORMAT)
+    survey = Survey.of(inputs, next(iter(grid.runs.values())))
+    for cell in {(s.method, s.strategy): s for s in grid.runs.values()}.values():
+        survey.checked(cell)  # before anything is trained or replaced
+    if is_new:
         with storage.replacing(folder, overwrite, SWEEP_FORMAT) as draft:
             SWEEP_FORMAT.write(draft, grid.model_dump(mode="json"))
     return _sweep(folder, grid, inputs)
+
+
+def _runs(recipe: PathLike, combinations: list[dict[str, Any]]) -> dict[str, Settings]:
+    """Each suitable combination's settings. An option goes to the components that have it."""
+    runs, used = {}, set()
+    for changes in combinations:
+        try:
+            plain = load_settings(recipe, {k: v for k, v in changes.items() if k not in OPTIONS})
+        except UnsuitablePair as reason:
+            log.warning(f"Left out of the sweep: {reason}")
+            continue
+        own = {
+            kind: {
+                k: v for k, v in dict(changes.get(kind, {})).items() if k in getattr(plain, kind)
+            }
+            for kind in OPTIONS
+        }
+        used |= {(kind, name) for kind in OPTIONS for name in own[kind]}
+        runs[f"{plain.method}-{plain.strategy}-{plain.seed}"] = load_settings(recipe, changes | own)
+    if not runs:
+        raise EverlearnError("None of those methods suits any of those strategies.")
+    if (
+        unused := {(kind, name) for kind in OPTIONS for name in combinations[0].get(kind, {})}
+        - used
+    ):
+        raise EverlearnError(f"Nothing in the sweep has the setting '{'.'.join(min(unused))}'.")
+    return runs
 
 
 def resume_sweep(folder: Path) -> SweepResult:
@@ -147,30 +170,38 @@ def _finished(run: Run, twin: Run | None = None) -> ExperimentResult:
 def _sweep(folder: Path, grid: Grid, inputs: Inputs) -> SweepResult:
     results: dict[tuple[str, str], list[ExperimentResult]] = {}
     first_tasks: dict[str, Run] = {}
+    diverged = []
     with storage.locked(folder):
         _record(folder, grid)
         for number, (name, settings) in enumerate(grid.runs.items(), start=1):
             log.info(f"Run {number} of {len(grid.runs)}: {name}")
             run = Run(folder / "runs" / name)
             if not RUN_FORMAT.holds(run.folder):
-                create_experiment(inputs, settings, grid.recipe, run.folder, overwrite=False)
-            twin = None
-            if not STRATEGIES[settings.strategy].changes_first_task:
-                key = settings.model_dump_json(exclude={"strategy", "strategy_options"})
-                twin = first_tasks.get(key)
+                create_experiment(
+                    Survey.of(inputs, settings), settings, grid.recipe, run.folder, overwrite=False
+                )
+            key = settings.model_dump_json(exclude={"strategy", "strategy_options"})
+            shares = not STRATEGIES[settings.strategy].changes_first_task
+            try:
+                result = _finished(run, first_tasks.get(key) if shares else None)
+            except Diverged as reason:
+                log.warning(f"{name} is left out of the table. {reason}")
+                diverged.append(name)
+                continue
+            if shares:
                 first_tasks.setdefault(key, run)
-            results.setdefault((settings.method, settings.strategy), []).append(
-                _finished(run, twin)
-            )
+            results.setdefault((settings.method, settings.strategy), []).append(result)
+        if not results:
+            raise Diverged("Every run of the sweep diverged. Lower optimizer.lr.")
 
-        cells = [_cell(*pair, own, grid.published) for pair, own in results.items()]
+        cells = [_cell(*pair, own) for pair, own in results.items()]
         first = next(iter(results.values()))[0]
         tables = render_tables(cells, first.protocol_description)
         for suffix, text in tables.items():
             storage.write_text(folder / f"table.{suffix}", text)
     files = [folder / f"table.{suffix}" for suffix in tables]
     return SweepResult(
-        folder, first.protocol, first.protocol_description, cells, tables["md"], files
+        folder, first.protocol, first.protocol_description, cells, tables["md"], files, diverged
     )
 
 
@@ -192,12 +223,7 @@ def _record(folder: Path, grid: Grid) -> None:
     SWEEP_FORMAT.write(folder, grid.model_dump(mode="json"))
 
 
-def _cell(
-    method: str,
-    strategy: str,
-    results: list[ExperimentResult],
-    published: dict[str, dict[str, float]],
-) -> Cell:
+def _cell(method: str, strategy: str, results: list[ExperimentResult]) -> Cell:
     def spread(name: str) -> Spread | None:
         values = [getattr(result, name) for result in results]
         return (
@@ -205,4 +231,4 @@ def _cell(
         )
 
     measures = {name: spread(name) for name in Cell.MEASURES}
-    return Cell(method, strategy, len(results), published.get(method, {}).get(strategy), **measures)
+    return Cell(method, strategy, len(results), results[0].published_accuracy, **measures)
