@@ -9,6 +9,7 @@ from helpers import TINY
 
 import everlearn
 from everlearn.cli.app import app, main
+from everlearn.recipes.loading import PACKAGED
 
 SMALL = [part for name, value in TINY.items() for part in ("--set", f"{name}={value}")]
 
@@ -96,3 +97,20 @@ def test_running_out_of_memory_names_the_options(cli, tmp_path, photos, monkeypa
     code, _, err = cli("train", photos, "--out", tmp_path / "run", *SMALL)
     assert code == 2
     assert "--batch-size" in err
+
+
+def test_demo_ends_with_the_reports_path(cli, tmp_path, monkeypatch):
+    (tmp_path / "demo.yaml").write_text(PACKAGED["demo"].read_text() + "\nepochs: 1\n")
+    monkeypatch.setitem(PACKAGED, "demo", tmp_path / "demo.yaml")
+    code, out, _ = cli("demo", "--out", tmp_path / "run")
+    assert (code, out.splitlines()[-1]) == (0, f"Report: {tmp_path / 'run' / 'report.html'}")
+    assert "Nearest neighbours" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_boost_and_embed_for_people(cli, tmp_path, run, photos):
+    code, out, _ = cli("boost", run, photos, "--out", tmp_path / "e", "--trial-passes", 400)
+    assert code == 0
+    assert all(word in out for word in ("+ kl", "+ dino", "not tried", "kept", "Recipe:"))
+    assert (
+        "Embedded 48 items" in cli("embed", tmp_path / "e", photos, "--out", tmp_path / "v.npy")[1]
+    )

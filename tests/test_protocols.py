@@ -69,6 +69,12 @@ def test_few_labels_keep_class_proportions():
     assert np.bincount(labels[few_labels(labels, None, 0.01)]).tolist() == [7, 2, 1]
 
 
+def test_tasks_can_train_on_a_share_of_each_class(tmp_path):
+    experiment(tmp_path / "run", {"task_fraction": 0.25})
+    tasks = json.loads((tmp_path / "run/run.json").read_text())["tasks"]
+    assert [task["images"] for task in tasks] == [10, 10]
+
+
 def test_longer_on_a_fraction_of_the_data(tmp_path):
     experiment(tmp_path / "run", strategy="first-task")
     (task,) = json.loads((tmp_path / "run/run.json").read_text())["tasks"]

@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from everlearn.workflows.demonstration import demo
     from everlearn.workflows.embedding import embed
     from everlearn.workflows.evaluating import evaluate
+    from everlearn.workflows.experiments import experiment
     from everlearn.workflows.learning import resume, train, update
     from everlearn.workflows.models import load
     from everlearn.workflows.reporting import report
-    from everlearn.workflows.sweeps import experiment
 
 __all__ = [
     "EverlearnError",
@@ -35,7 +35,7 @@ _HOMES = {
     "demo": "demonstration",
     "embed": "embedding",
     "evaluate": "evaluating",
-    "experiment": "sweeps",
+    "experiment": "experiments",
     "load": "models",
     "report": "reporting",
     "resume": "learning",

@@ -45,8 +45,10 @@ def open_parquet(path: Path, modality: Modality, choice: ColumnChoice) -> Collec
         with _reading(path) as file:
             for batch in file.iter_batches(ROWS_PER_READ, columns=[columns.item]):
                 first, last = np.searchsorted(wanted, [start, start + len(batch)])
-                cells = batch[0].to_pylist() if last > first else []
-                yield from (_content(cells[row - start], path) for row in wanted[first:last])
+                cells = batch[0]
+                yield from (
+                    _content(cells[row - start].as_py(), path) for row in wanted[first:last]
+                )
                 start += len(batch)
                 if last == len(wanted):
                     return

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from everlearn.storage import PathLike
+from everlearn.workflows.experiments import experiment
 from everlearn.workflows.reporting import report
 from everlearn.workflows.results import ExperimentResult
-from everlearn.workflows.sweeps import experiment
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,23 @@
-"""experiment: one run, or a sweep of methods × strategies × seeds with its table."""
+"""A sweep of methods × strategies × seeds, and its table."""
 
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
 from everlearn import storage
-from everlearn.data.opening import Data, locate
+from everlearn.data.opening import locate
 from everlearn.errors import Diverged, EverlearnError, UnsuitablePair
 from everlearn.progress import log
-from everlearn.recipes.loading import given, load_settings
+from everlearn.recipes.loading import load_settings
 from everlearn.settings import Section, Settings
 from everlearn.storage import Format, PathLike
 from everlearn.strategies import STRATEGIES
 from everlearn.training.run import RUN_FORMAT, Run
 from everlearn.web.tables import Cell, Spread, render_tables
-from everlearn.workflows.execution import finish
-from everlearn.workflows.experiments import Inputs, Survey, create_experiment
-from everlearn.workflows.results import ExperimentResult, experiment_result
+from everlearn.workflows.planning import Inputs, Survey, create_experiment, finished_experiment
+from everlearn.workflows.results import ExperimentResult
 
 SWEEP_FORMAT = Format(
     "everlearn sweep", "sweep.json", version=1, entries=("runs", "table.*", "report.html")
@@ -48,58 +45,13 @@ class SweepResult:
     """Runs that are missing from the table."""
 
 
-def experiment(
+def start_sweep(
     recipe: PathLike,
-    train: Data,
-    test: Data,
-    out: PathLike,
-    *,
-    method: str | Sequence[str] | None = None,
-    strategy: str | Sequence[str] | None = None,
-    scenario: str | None = None,
-    tasks: int | None = None,
-    backbone: str | None = None,
-    epochs: int | None = None,
-    batch_size: int | None = None,
-    image_size: int | None = None,
-    protocol: str | None = None,
-    label_fraction: float | None = None,
-    transfer_train: Data | None = None,
-    transfer_test: Data | None = None,
-    seed: int | str | Sequence[int] | None = None,
-    settings: Mapping[str, Any] | None = None,
-    label_column: str | None = None,
-    overwrite: bool = False,
-) -> ExperimentResult | SweepResult:
-    """Labels cut the tasks and fit the probe. A self-supervised method never sees them.
-
-    Several methods, strategies or seeds, as a list or with commas, make it a sweep.
-    """
-    changes = given(
-        settings,
-        scenario=scenario,
-        tasks=tasks,
-        backbone=backbone,
-        epochs=epochs,
-        batch_size=batch_size,
-        image_size=image_size,
-        protocol=protocol,
-        label_fraction=label_fraction,
-    )
-    inputs, folder = (
-        Inputs(train, test, transfer_train, transfer_test, label_column),
-        Path(out).expanduser(),
-    )
-    combinations = [
-        given(changes, method=m, strategy=s, seed=n)
-        for m, s, n in product(*map(_listed, (method, strategy, seed)))
-    ]
-    if len(combinations) == 1:
-        requested = load_settings(recipe, combinations[0])
-        storage.check_output(folder, overwrite, RUN_FORMAT)
-        survey = Survey.of(inputs, requested)
-        return _finished(create_experiment(survey, requested, str(recipe), folder, overwrite))
-
+    combinations: list[dict[str, Any]],
+    inputs: Inputs,
+    folder: Path,
+    overwrite: bool,
+) -> SweepResult:
     grid = Grid(recipe=str(recipe), inputs=_located(inputs), runs=_runs(recipe, combinations))
     is_new = overwrite or not SWEEP_FORMAT.holds(folder)
     if is_new:
@@ -132,10 +84,8 @@ def _runs(recipe: PathLike, combinations: list[dict[str, Any]]) -> dict[str, Set
         runs[f"{plain.method}-{plain.strategy}-{plain.seed}"] = load_settings(recipe, changes | own)
     if not runs:
         raise EverlearnError("None of those methods suits any of those strategies.")
-    if (
-        unused := {(kind, name) for kind in OPTIONS for name in combinations[0].get(kind, {})}
-        - used
-    ):
+    asked = {(kind, name) for kind in OPTIONS for name in combinations[0].get(kind, {})}
+    if unused := asked - used:
         raise EverlearnError(f"Nothing in the sweep has the setting '{'.'.join(min(unused))}'.")
     return runs
 
@@ -147,24 +97,12 @@ def resume_sweep(folder: Path) -> SweepResult:
     return _sweep(folder, grid, Inputs(**grid.inputs))
 
 
-def _listed(value: Any) -> list[Any]:
-    if isinstance(value, str):
-        value = [part.strip() for part in value.split(",")]
-    return list(dict.fromkeys(value)) if isinstance(value, Sequence) else [value]
-
-
 def _located(inputs: Inputs) -> dict[str, str | None] | None:
     data = {name: value for name, value in vars(inputs).items() if name != "label_column"}
     if not all(isinstance(value, str | os.PathLike | None) for value in data.values()):
         return None
     located = {name: None if value is None else locate(value) for name, value in data.items()}
     return located | {"label_column": inputs.label_column}
-
-
-def _finished(run: Run, twin: Run | None = None) -> ExperimentResult:
-    with run.locked():
-        finish(run, twin)
-    return experiment_result(run)
 
 
 def _sweep(folder: Path, grid: Grid, inputs: Inputs) -> SweepResult:
@@ -183,7 +121,7 @@ def _sweep(folder: Path, grid: Grid, inputs: Inputs) -> SweepResult:
             key = settings.model_dump_json(exclude={"strategy", "strategy_options"})
             shares = not STRATEGIES[settings.strategy].changes_first_task
             try:
-                result = _finished(run, first_tasks.get(key) if shares else None)
+                result = finished_experiment(run, first_tasks.get(key) if shares else None)
             except Diverged as reason:
                 log.warning(f"{name} is left out of the table. {reason}")
                 diverged.append(name)
