@@ -82,6 +82,7 @@ def render_report(runs: Sequence[RunView]) -> str:
     accuracy: dict[str, Curve] = {
         name: (list(rows), [float(np.mean(row)) for row in rows.values()])
         for name, rows in matrices.items()
+        if len(rows) > 1
     }
     ranks = {run.name: run.curve([line["effective_rank"] for line in run.metrics]) for run in runs}
     cells = [cell for rows in matrices.values() for row in rows.values() for cell in row]
