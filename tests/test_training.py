@@ -37,13 +37,18 @@ def poison(monkeypatch, steps):
 @pytest.mark.parametrize(("backbone", "batch_size"), [("convnet", 64), ("test_resnet", 16)])
 @pytest.mark.parametrize("method", METHODS)
 def test_defaults_stay_finite_and_learn(method, backbone, batch_size):
-    changes = {"method": method, "backbone": backbone, "batch_size": batch_size}
-    trainer = make_trainer(
-        changes | {"epochs": 40 * batch_size // 64}, has_past=False, default_heads=True
-    )
-    losses = [trainer.step(step)[0]["loss"].item() for step in range(trainer.steps)]
-    assert trainer.is_finite()
-    assert np.mean(losses[-8:]) < np.mean(losses[:8]) - np.std(losses[-8:])
+    def losses(**more):
+        changes = {"method": method, "backbone": backbone, "batch_size": batch_size, **more}
+        changes["epochs"] = 40 * batch_size // 64
+        trainer = make_trainer(changes, has_past=False, default_heads=True)
+        values = [trainer.step(step)[0]["loss"].item() for step in range(trainer.steps)]
+        assert trainer.is_finite()
+        return values
+
+    trained = losses()
+    # MoCo's task gets harder as real keys fill its queue, so it is held against not learning.
+    untrained = losses(optimizer={"lr": 1e-12})[-8:] if method == "mocov2plus" else trained[:8]
+    assert np.mean(trained[-8:]) < np.mean(untrained) - np.std(trained[-8:])
 
 
 @pytest.mark.parametrize(
