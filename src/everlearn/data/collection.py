@@ -41,10 +41,6 @@ class Collection:
     def __len__(self) -> int:
         return len(self.ids)
 
-    @property
-    def is_labelled(self) -> bool:
-        return any(label is not None for label in self.labels)
-
     def select(self, rows: Iterable[int]) -> "Collection":
         """The items at `rows`, in the collection's own order."""
         kept = sorted(rows)

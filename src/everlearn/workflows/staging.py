@@ -35,9 +35,9 @@ def new_run(out: Path, overwrite: bool) -> Iterator[Run]:
         yield Run(draft)
 
 
-def check_learner(settings: Settings, classes: Sequence[str]) -> Learner:
+def check_learner(settings: Settings, classes: Sequence[str], is_new: bool = True) -> Learner:
     """Build it, so that whatever is wrong shows before the slow decoding, and say what to know."""
-    learner = Learner(settings)
+    learner = Learner(settings, released_weights=is_new)
     if len(classes) > (room := settings.method_options.get("classes", len(classes))):
         raise EverlearnError(
             f"There are {len(classes)} classes and room for {room}. Train with a higher "

@@ -50,7 +50,7 @@ class TaskData:
         return cls(images, typical_side(images), classes, texts, skipped)
 
     def stage(self, pending: Path, settings: Settings, version: int) -> Task:
-        method: Any = check_learner(settings, self.classes).method
+        method: Any = check_learner(settings, self.classes, is_new=version == 1).method
         folder, preprocessing = pending / "train", architecture_of(settings).preprocessing
         rows, skipped = stage_images(self.images, folder, preprocessing, self.side)
         labels = class_numbers(self.images.labels, self.classes)[rows]
