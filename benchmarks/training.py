@@ -90,7 +90,7 @@ def time_lightly(arguments, images, workers, threads):
         if isinstance(module, nn.Conv2d):
             module.__class__ = nn.Conv2d  # the same shapes, in torch's own layer
     predictor = learner.strategy.predictor.to(device)
-    frozen = copy.deepcopy(model).train(settings.strategy_options["batch_statistics"])
+    frozen = copy.deepcopy(model).train(settings.strategy_options["batch_statistics"] is not False)
     optimizer = torch.optim.AdamW([*model.parameters(), *predictor.parameters()], fused=True)
     own, distil = lightly_losses(arguments.method)
     transform = SimCLRTransform(

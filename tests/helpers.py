@@ -71,7 +71,7 @@ def make_trainer(changes, has_past=True, recipe=None, default_heads=False):
     learner = Learner(settings)
     pixels, labels = make_images(4, 16, seed=0)
     source = Source(torch.from_numpy(pixels), np.ones(len(labels)), device)
-    views = Augmentation(settings.views, settings.image_size)
+    views = Augmentation.of(settings)
     feed = Feed(source, np.arange(len(labels)), labels, views, settings.batch_size, 0, 2)
     learner.begin_task(feed, has_past)
     return Trainer(learner, feed, settings.optimizer, settings.epochs)

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import everlearn
-from everlearn.evaluation import continual, neighbours
+from everlearn.evaluation import continual, exact
 from everlearn.evaluation.health import measure_health
 from everlearn.evaluation.linear import PRIOR_VARIANCE
 from everlearn.evaluation.probes import Probe
@@ -36,7 +36,7 @@ def predicted(probe, train, labels, test):
     ],
 )
 def test_knn_equals_scikit_learn(digits, vote, weights, monkeypatch):
-    monkeypatch.setattr(neighbours, "BANK_PER_BLOCK", 170)
+    monkeypatch.setattr(exact, "ROWS_PER_BANK", 170)
     peer = KNeighborsClassifier(vote.k, weights=weights, metric=vote.metric).fit(*digits[:2])
     assert np.array_equal(predicted(Probe("knn", vote), *digits), peer.predict(digits[2]))
 

@@ -5,11 +5,9 @@ import shutil
 import signal
 import subprocess
 import time
-from copy import deepcopy
 
 import numpy as np
 import pytest
-import timm
 import torch
 from helpers import (
     TINY,
@@ -160,15 +158,3 @@ def test_a_newer_format_is_refused(copy):
 def test_impossible_updates(copy, photos, changes, message):
     with pytest.raises(EverlearnError, match=message):
         everlearn.update(copy, photos, settings=changes)
-
-
-def test_released_weights_are_not_wrecked(tmp_path, photos, monkeypatch):
-    torch.manual_seed(0)
-    released = timm.create_model("test_resnet", num_classes=0)
-    monkeypatch.setattr("timm.create_model", lambda *_, **__: deepcopy(released))
-    name, options = "timm/test_resnet.r160_in1k", {"image_size": 32, "epochs": 10}
-    everlearn.train(photos, tmp_path / "run", backbone=name, **options)
-    after = stored(tmp_path / "run", 1)
-    moved = {key: (after[key] - value).abs().max() for key, value in released.state_dict().items()}
-    assert not any(change for key, change in moved.items() if "running" in key)
-    assert 0 < max(moved.values()) < 1e-3

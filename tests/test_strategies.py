@@ -169,7 +169,7 @@ def test_only_strategies_that_say_so_keep_images(tmp_path, run, photos, capsys):
     assert stored(tmp_path / "er", 1)["strategy.reservoir.pixels"][:48].float().mean() > 50
     assert not any(tensor.dtype == torch.uint8 for tensor in stored(run, 2).values())
     everlearn.update(tmp_path / "er", photos, strategy="ewc")
-    assert "ewc kept nothing of earlier tasks" in capsys.readouterr().err
+    assert "ewc protects only the tasks" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The errors a user can act on. Anything else that is raised is a fault of ours."""
 
+from importlib.util import find_spec
+
 
 class EverlearnError(Exception):
     """A mistake in the input or the settings. The message names the cause and the remedy."""
@@ -21,3 +23,12 @@ def first_line(error: BaseException) -> str:
     """The part of a library's error that is worth quoting in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__
+
+
+def require(extra: str, *modules: str) -> None:
+    """Refuse early if an optional part of the package is not installed."""
+    for module in modules:
+        if find_spec(module) is None:
+            raise EverlearnError(
+                f'This needs {module}. Install it with: pip install "everlearn[{extra}]"'
+            )

@@ -12,6 +12,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Width = Annotated[int, Field(ge=2, le=65536)]
+Side = Annotated[int, Field(ge=16, le=1024)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Colour = tuple[float, float, float]
 
@@ -32,6 +33,8 @@ class Section(BaseModel):
             name = prefix + ".".join(map(str, problem["loc"]))
             if problem["type"] == "extra_forbidden":
                 message = f"Unknown setting '{name}'. The settings are listed in docs/reference.md."
+            elif problem["type"] == "missing":
+                message = f"Setting '{name}' is missing."
             else:
                 reason = problem["msg"].removeprefix("Value error, ")
                 message = f"Setting '{name}' cannot be {problem['input']!r}: {reason}."
@@ -41,6 +44,8 @@ class Section(BaseModel):
 class ViewSettings(Section):
     """Augmentation. A pair holds the chance for the first view and for the second."""
 
+    size: Side | None = None
+    """Unset: the image size."""
     crop_area: tuple[Probability, Probability] = (0.4, 1.0)
     jitter: Probability = 0.8
     brightness: Probability = 0.4
@@ -111,16 +116,25 @@ class Settings(Section):
     method: str = "simclr"
     strategy: str = "cassle"
     backbone: str | None = None
+    backbone_config: dict[str, Any] | None = None
+    """A transformers model's own description, so that the run opens without the hub."""
     stem_padding: Literal[1, 2] = 1
-    image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    image_size: Side | None = None
     test_resize: Annotated[int, Field(ge=16, le=2048)] | None = None
+    resizing: dict[str, Any] = {}
+    """The rest of a released model's preprocessing: its filter, and whether it squashes."""
     mean: Colour | None = None
     std: tuple[Positive, Positive, Positive] | None = None
     freeze_statistics: bool | None = None
+    trained_blocks: Annotated[int, Field(ge=0)] | None = None
+    """Train only the last so many of the backbone's blocks. 0 trains all of it."""
     epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
     batch_size: Annotated[int, Field(ge=2, le=65536)] | None = None
     seed: Seed = 0
     checkpoint_seconds: NonNegative = 30.0
+    cache: str | None = None
+    """A folder that keeps decoded images from one command to the next."""
+    tensorboard: bool = False
     optimizer: OptimizerSettings = OptimizerSettings()
     views: ViewSettings = ViewSettings()
     method_options: dict[str, Any] = {}

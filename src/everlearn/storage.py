@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import safetensors.torch
 from filelock import FileLock, Timeout
@@ -47,11 +47,32 @@ def atomic(target: Path) -> Iterator[Path]:
         remove(draft)
 
 
+def absolute(path: PathLike) -> str:
+    """One spelling for a path. Links stay, since they may name the class or the data."""
+    return os.path.normpath(Path(path).expanduser().absolute())
+
+
+def is_path(value: object) -> TypeGuard[PathLike]:
+    return isinstance(value, str | os.PathLike)
+
+
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def link_tree(folder: Path, copy: Path) -> None:
+    """Copy a folder whose files never change. On one file system, that takes no space."""
+
+    def link(file: str, to: str) -> None:
+        try:
+            os.link(file, to)
+        except OSError:
+            shutil.copyfile(file, to)
+
+    shutil.copytree(folder, copy, copy_function=link)
 
 
 def check_output(path: Path, overwrite: bool, kind: "Format | None" = None) -> None:
@@ -76,9 +97,9 @@ def check_output(path: Path, overwrite: bool, kind: "Format | None" = None) -> N
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     """Keep other commands out. The system frees the lock if this process dies."""
-    lock = FileLock(folder / LOCK, blocking=False)
+    lock = FileLock(folder / LOCK, blocking=wait)
     try:
         lock.acquire()
     except Timeout:
@@ -121,10 +142,12 @@ def read_json(path: Path) -> dict[str, Any]:
         raise damaged(path, error) from error
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+def write_tensors(
+    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
     packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with atomic(path) as draft:
-        draft.write_bytes(safetensors.torch.save(packed))
+        draft.write_bytes(safetensors.torch.save(packed, metadata))
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from typer import Typer
 
-from everlearn.cli import features, learning
+from everlearn.cli import display, features, indexes, learning
 from everlearn.errors import EverlearnError
 
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
@@ -21,11 +21,11 @@ app = Typer(
 )
 app.add_typer(learning.commands)
 app.add_typer(features.commands)
+app.add_typer(indexes.commands)
 
 
 def main() -> None:
-    # A scheduler's request to stop is handled as Ctrl-C is, so training saves a checkpoint.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt)
     try:
         app(prog_name="everlearn")
     except EverlearnError as error:
@@ -40,8 +40,14 @@ def main() -> None:
         )
 
 
+def _interrupt(number: int, frame: object) -> NoReturn:
+    """Stop as on Ctrl-C. A scheduler and torchrun may both ask, so the checkpoint gets its time."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def _fail(message: str) -> NoReturn:
     print(f"Error: {message}", file=sys.stderr)
-    if "--json" in sys.argv:
+    if "--json" in sys.argv and not display.is_follower():
         print(json.dumps({"error": message}))
     sys.exit(2)

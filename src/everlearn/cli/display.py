@@ -1,6 +1,7 @@
 """Results for people, or as JSON."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -9,11 +10,23 @@ from rich.console import Console
 from rich.table import Table
 
 
+def is_follower() -> bool:
+    """Under torchrun every process gets the result, and the first prints it."""
+    return "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0"
+
+
 def show(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
+    if is_follower():
+        return
     if as_json:
         print(json.dumps(result if isinstance(result, dict) else asdict(result), default=str))
     else:
         for_people(result)
+
+
+def plain(text: str) -> str:
+    """Users' text on one line, with nothing that a terminal would act on."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -21,12 +34,16 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for column in drawn.columns[1:]:
         column.justify = "right"
     for row in rows:
-        drawn.add_row(*row)
+        drawn.add_row(*map(plain, row))
     Console(markup=False, highlight=False).print(drawn)
 
 
 def points(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.1f}"
+
+
+def figure(value: float | None) -> str:
+    return f"{value:.2f}" if value is not None and value < 1 else points(value)
 
 
 def health(result: Any) -> None:
@@ -41,8 +58,24 @@ def speed(result: Any) -> None:
 def trained(result: Any) -> None:
     speed(result)
     print("Loss: " + ", ".join(f"{name} {value:.3g}" for name, value in result.loss_terms.items()))
-    health(result)
+    for added in result.added:
+        rows = [[c.measure, figure(c.before), figure(c.after)] for c in added.changes]
+        table([f"Version {added.version}, {added.images:,} images", "before", "after"], rows)
+    if any(change.measure.startswith("Accuracy") for change in result.changes):
+        print("Accuracy is by kNN within each set, leaving one out.")
     print(f"Saved {result.run}@{result.version}")
+
+
+def drifted(result: Any) -> None:
+    rows = (
+        [task.data, str(task.version), f"{task.shift:.3f}", f"{task.p_value:.1g}"]
+        for task in result.tasks
+    )
+    table(["against", "version", "shift", "p"], rows)
+    if result.drift:
+        print("Drift: these images differ from all that the run has learnt from.")
+    else:
+        print(f"No drift: these images are like those of version {result.tasks[-1].version}.")
 
 
 def experimented(result: Any) -> None:
@@ -78,6 +111,10 @@ def demonstrated(result: Any) -> None:
 
 def evaluated(result: Any) -> None:
     health(result)
+    if result.retrieval:
+        print(f"{result.test_count:,} queries, by {result.protocol_description} (%)")
+        rows = ([name, *map(points, row.values())] for name, row in result.retrieval.items())
+        table(["", "mAP", "P@1", "P@5", "P@10"], rows)
     if result.accuracy is not None:
         print(
             f"Accuracy {result.accuracy:.2f}% on {result.test_count:,} items by "
@@ -107,3 +144,19 @@ def embedded(result: Any) -> None:
         f"{len(result.skipped):,}."
     )
     print(f"Saved {result.out}" + (f", with each row's id in {result.ids}" if result.ids else ""))
+
+
+def exported(result: Any) -> None:
+    if result.onnx_error is not None:
+        print(f"onnxruntime reproduces the vectors to {result.onnx_error:.0e} of their length.")
+    steps = result.preprocessing
+    print(f"Saved {result.out}: {steps['size']} px images to {result.width} numbers.")
+
+
+def segmented(result: Any) -> None:
+    if result.miou is not None:
+        table(["class", "IoU"], ([name, points(score)] for name, score in result.iou.items()))
+        print(
+            f"mIoU {result.miou:.1f}, by {result.features} features of {result.examples} examples."
+        )
+    print(f"Saved {result.count:,} masks and overlays in {result.out}")

@@ -29,6 +29,8 @@ def train(
     batch_size: o.BatchSize = None,
     image_size: o.ImageSize = None,
     seed: o.Seed = None,
+    watch: o.Watch = None,
+    devices: o.Devices = None,
     settings: o.Settings = None,
     text_column: o.TextColumn = None,
     label_column: o.LabelColumn = None,
@@ -47,6 +49,8 @@ def train(
         batch_size=batch_size,
         image_size=image_size,
         seed=seed,
+        watch=watch,
+        devices=devices,
         settings=o.parse_settings(settings),
         text_column=text_column,
         label_column=label_column,
@@ -60,9 +64,14 @@ def update(
     run: o.RunFolder,
     data: o.Data,
     strategy: o.Strategy = None,
+    stream: Annotated[
+        bool, Option("--stream", help="Cut DATA, in its order, into a task wherever it changes.")
+    ] = False,
     epochs: o.Epochs = None,
     batch_size: o.BatchSize = None,
     seed: o.Seed = None,
+    watch: o.Watch = None,
+    devices: o.Devices = None,
     settings: o.Settings = None,
     text_column: o.TextColumn = None,
     label_column: o.LabelColumn = None,
@@ -76,9 +85,12 @@ def update(
         run,
         data,
         strategy=strategy,
+        stream=stream,
         epochs=epochs,
         batch_size=batch_size,
         seed=seed,
+        watch=watch,
+        devices=devices,
         settings=o.parse_settings(settings),
         text_column=text_column,
         label_column=label_column,
@@ -88,9 +100,15 @@ def update(
 
 
 @commands.command()
-def resume(run: o.RunFolder, json: o.Json = False) -> None:
+def resume(run: o.RunFolder, devices: o.Devices = None, json: o.Json = False) -> None:
     """Finish an interrupted train, update or experiment."""
-    display.show(everlearn.resume(run), json, display.any_run)
+    display.show(everlearn.resume(run, devices=devices), json, display.any_run)
+
+
+@commands.command()
+def drift(run: o.RunFolder, data: o.Data, json: o.Json = False) -> None:
+    """Say whether new images differ from all that a run has learnt from."""
+    display.show(everlearn.drift(run, data), json, display.drifted)
 
 
 @commands.command()
@@ -122,6 +140,7 @@ def experiment(
     ] = None,
     transfer_test: Annotated[str | None, Option(help="Its test part.")] = None,
     seed: Annotated[str | None, Option(help="Fixes every random draw. Default: 0.")] = None,
+    devices: o.Devices = None,
     settings: o.Settings = None,
     label_column: o.LabelColumn = None,
     overwrite: o.Overwrite = False,
@@ -149,6 +168,7 @@ def experiment(
         transfer_train=transfer_train,
         transfer_test=transfer_test,
         seed=seed,
+        devices=devices,
         settings=o.parse_settings(settings),
         label_column=label_column,
         overwrite=overwrite,
@@ -163,11 +183,12 @@ def evaluate(
     test: Annotated[
         str | None, Option(metavar="DATA", help="Leave it out for measures that need no labels.")
     ] = None,
-    protocol: Annotated[str, Option(help="knn or linear.")] = "knn",
+    protocol: Annotated[str, Option(help="knn, linear, retrieval or revisited.")] = "knn",
     shots: Annotated[int | None, Option(help="Use only the first N of each class.")] = None,
     label_fraction: Annotated[float, Option(help="Use only this share of the labels.")] = 1.0,
     k: Annotated[int | None, Option("-k", "--k", help="Neighbours that vote.")] = None,
     temperature: Annotated[float | None, Option(help="Weigh votes by similarity.")] = None,
+    crop: Annotated[bool, Option(help="For revisited: cut each query to its box.")] = True,
     text_column: o.TextColumn = None,
     label_column: o.LabelColumn = None,
     json: o.Json = False,
@@ -182,6 +203,7 @@ def evaluate(
         label_fraction=label_fraction,
         k=k,
         temperature=temperature,
+        crop=crop,
         text_column=text_column,
         label_column=label_column,
     )

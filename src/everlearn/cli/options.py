@@ -28,12 +28,17 @@ Method = Annotated[
 Strategy = Annotated[
     str | None,
     Option(
-        help="cassle (default), pnr, finetune, ewc, less-forget, pod; er, der or lump, which "
+        help="cassle (default), cassle-features (from released weights), pnr, finetune, ewc, "
+        "less-forget, pod; er, der or lump, which "
         "keep images; joint or first-task, in experiments."
     ),
 ]
 Backbone = Annotated[
-    str | None, Option(help="convnet (default on a CPU), resnet18 (on a GPU) or a timm model.")
+    str | None,
+    Option(
+        help="convnet (default on a CPU), resnet18 (on a GPU), a timm model, or released "
+        "weights such as facebook/dinov2-small."
+    ),
 ]
 Epochs = Annotated[int | None, Option(help="Passes over each task. Default: from the data.")]
 BatchSize = Annotated[int | None, Option(help="Images in a step. Default: from the data.")]
@@ -43,6 +48,10 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", "--settings", metavar="NAME=VALUE", help="Any setting, as optimizer.lr=0.001."),
 ]
+Watch = Annotated[
+    list[str] | None, Option(metavar="DATA", help="A labelled set to score each version on.")
+]
+Devices = Annotated[int | None, Option(help="Share the work between N GPUs of this machine.")]
 TextColumn = Annotated[str | None, Option(help="A table's column of texts.")]
 LabelColumn = Annotated[str | None, Option(help="A table's column of labels.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing --out.")]

@@ -94,7 +94,14 @@ class Reader(Generic[Sample]):
     Yields (row, sample). Unreadable items are left out and listed in `skipped`.
     """
 
-    def __init__(self, collection: Collection, decode: Callable[[Any], Sample]) -> None:
+    def __init__(
+        self,
+        collection: Collection,
+        decode: Callable[[Any], Sample],
+        may_be_empty: bool = False,
+        items_per_job: int = ITEMS_PER_JOB,
+    ) -> None:
+        self.may_be_empty, self.items_per_job = may_be_empty, items_per_job
         self.collection = collection
         self.decode = decode
         self.skipped: list[Skipped] = []
@@ -105,17 +112,15 @@ class Reader(Generic[Sample]):
                 self.skipped.append(Skipped(self.collection.ids[row], str(outcome)))
             else:
                 yield row, outcome
-        if self.skipped and len(self.skipped) == len(self.collection):
-            first = self.skipped[0]
-            raise EverlearnError(
-                f"Nothing in {self.collection.name} can be read. {first.path}: {first.reason}."
-            )
+        if not self.may_be_empty:
+            check_something_read(self.collection, self.skipped)
 
     def _outcomes(self) -> Iterator[Sample | UnreadableItem]:
         workers = min(os.cpu_count() or 1, MOST_WORKERS)
         jobs: deque[Future[list[Sample | UnreadableItem]]] = deque()
         with ThreadPoolExecutor(workers) as pool:
-            for items in chunks(self.collection.fetch(range(len(self.collection))), ITEMS_PER_JOB):
+            everything = self.collection.fetch(range(len(self.collection)))
+            for items in chunks(everything, self.items_per_job):
                 jobs.append(pool.submit(list, map(self._attempt, items)))
                 if len(jobs) > 2 * workers:
                     yield from jobs.popleft().result()
@@ -127,6 +132,13 @@ class Reader(Generic[Sample]):
             return item if isinstance(item, UnreadableItem) else self.decode(item)
         except UnreadableItem as error:
             return error
+
+
+def check_something_read(collection: Collection, skipped: Sequence[Skipped]) -> None:
+    if skipped and len(skipped) == len(collection):
+        raise EverlearnError(
+            f"Nothing in {collection.name} can be read. {skipped[0].path}: {skipped[0].reason}."
+        )
 
 
 def warn_of_skipped(skipped: Sequence[Skipped]) -> None:

@@ -20,6 +20,8 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
         return
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
+    if {"index.json", "states"} <= {entry.name for entry in entries}:  # an index, inside its data
+        return
     for entry in entries:
         if is_litter(entry.name):
             continue

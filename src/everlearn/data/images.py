@@ -50,7 +50,7 @@ def decode_image(item: Any, least_side: int | None = None) -> Image.Image:
         if isinstance(item, bytes | str | os.PathLike):
             return _decode_file(item, least_side)
         if isinstance(item, Image.Image):
-            return _to_rgb(_upright(item))
+            return _to_rgb(upright(item))
         return _from_array(np.asarray(item))
     except UnidentifiedImageError:
         raise UnreadableItem(f"not an image in a supported format ({', '.join(FORMATS)})") from None
@@ -66,10 +66,10 @@ def _decode_file(file: bytes | str | os.PathLike[str], least_side: int | None) -
     ) as image:
         if least_side:
             image.draft(None, (least_side, least_side))
-        return _to_rgb(_upright(image))
+        return _to_rgb(upright(image))
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def upright(image: Image.Image) -> Image.Image:
     """Pillow's exif_transpose also rewrites the other tags, and fails on cameras' odd ones."""
     image.load()
     turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))

@@ -1,6 +1,8 @@
 """Research data sets in the layouts that their authors publish."""
 
 import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +10,9 @@ import numpy as np
 
 from everlearn.data.collection import Collection
 from everlearn.data.folders import open_files
+from everlearn.data.images import decode_image
 from everlearn.data.texts import read_text
-from everlearn.errors import EverlearnError, first_line
+from everlearn.errors import EverlearnError, UnreadableItem, first_line
 
 CIFAR_RECORD = 2 + 3 * 32 * 32  # coarse label, fine label, planes
 _ARRAY_PARTS = {
@@ -17,6 +20,7 @@ _ARRAY_PARTS = {
     "ndarray": np.ndarray,
     "dtype": np.dtype,
     "encode": str.encode,
+    "scalar": np.float64(0).__reduce__()[0],
 }
 
 
@@ -74,3 +78,45 @@ def open_list(file: Path) -> Collection:
         paths.append(str(file.parent / parts[0]))
         labels.append(parts[1])
     return open_files(str(file), paths, labels)
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """Revisited Oxford or Paris."""
+
+    database: Collection
+    queries: Collection
+    truth: list[dict[str, list[int]]]
+
+
+def open_landmarks(path: Path, crop: bool) -> Landmarks:
+    """`path` is gnd_NAME.pkl, or the folder that holds it and jpg/."""
+    files = sorted(path.glob("gnd_*.pkl")) if path.is_dir() else [path] * path.is_file()
+    if len(files) != 1:
+        raise EverlearnError(
+            f"{path} must hold jpg/ and one ground-truth file, such as gnd_roxford5k.pkl."
+        )
+    try:
+        with files[0].open("rb") as stream:
+            content = _ArrayUnpickler(stream, encoding="latin1").load()
+        listed, asked = (
+            [str(files[0].parent / "jpg" / f"{name}.jpg") for name in content[key]]
+            for key in ("imlist", "qimlist")
+        )
+        kinds = ("easy", "hard", "junk")
+        truth = [{kind: list(map(int, entry[kind])) for kind in kinds} for entry in content["gnd"]]
+        boxes = [tuple(map(float, e["bbx"])) for e, _ in zip(content["gnd"], asked, strict=True)]
+    except Exception as error:  # unpickling raises nearly anything
+        raise EverlearnError(
+            f"{files[0]} is not revisited ground truth ({first_line(error)}). Download it again."
+        ) from error
+
+    def cropped(rows: Sequence[int]) -> Iterator[Any]:
+        for row in rows:
+            try:
+                yield decode_image(asked[row]).crop(boxes[row])  # type: ignore[arg-type]
+            except (UnreadableItem, ValueError) as error:
+                yield UnreadableItem(first_line(error))
+
+    database, queries = (open_files(str(path), p, [None] * len(p)) for p in (listed, asked))
+    return Landmarks(database, replace(queries, fetch=cropped) if crop else queries, truth)

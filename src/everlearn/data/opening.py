@@ -19,6 +19,7 @@ from everlearn.data.tables import is_table, open_table
 from everlearn.data.texts import is_text
 from everlearn.errors import EverlearnError
 from everlearn.progress import log
+from everlearn.storage import absolute
 
 STRAY_FILES = 10
 IS_ITEM = {"image": is_image, "text": is_text, "audio": is_audio}
@@ -61,8 +62,8 @@ def locate(data: str | os.PathLike[str]) -> str:
     """The same data, as named from any folder."""
     path = Path(data).expanduser()
     if os.path.exists(path):
-        return str(path.absolute())
-    return str(data if data in PUBLIC_SETS else glob.escape(str(Path.cwd())) / path)
+        return absolute(path)
+    return str(data) if data in PUBLIC_SETS else absolute(glob.escape(str(Path.cwd())) / path)
 
 
 def warn_of_overlap(train: Collection, test: Collection) -> None:

@@ -22,7 +22,7 @@ def is_parquet(path: Path) -> bool:
 
 
 def open_parquet(path: Path, modality: Modality, choice: ColumnChoice) -> Collection:
-    with _reading(path) as file:
+    with reading(path) as file:
         schema = file.schema_arrow
         candidates = [field.name for field in schema if _could_hold(field.type, modality)]
         names = [name for name in schema.names if not name.startswith("__index_level_")]
@@ -41,9 +41,12 @@ def open_parquet(path: Path, modality: Modality, choice: ColumnChoice) -> Collec
         labels = [as_label(classes.get(value) if classes else value) for value in values]
 
     def fetch(rows: Sequence[int]) -> Iterator[Any]:
-        wanted, start = np.asarray(rows), 0
-        with _reading(path) as file:
-            for batch in file.iter_batches(ROWS_PER_READ, columns=[columns.item]):
+        wanted = np.asarray(rows)
+        with reading(path) as file:
+            sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+            skipped = int(np.searchsorted(np.cumsum(sizes), rows[0] if len(rows) else 0, "right"))
+            start, groups = sum(sizes[:skipped]), range(skipped, len(sizes))
+            for batch in file.iter_batches(ROWS_PER_READ, groups, columns=[columns.item]):
                 first, last = np.searchsorted(wanted, [start, start + len(batch)])
                 cells = batch[0]
                 yield from (
@@ -64,7 +67,7 @@ def _content(cell: Any, table: Path) -> Any:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[pq.ParquetFile]:
+def reading(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             yield file

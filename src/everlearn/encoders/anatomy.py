@@ -69,3 +69,7 @@ def fingerprint(network: nn.Module) -> str:
             values = tensor.flatten()[:: tensor.numel() // FINGERPRINT_VALUES | 1]
             digests.add(hashlib.sha256(values.float().cpu().numpy().tobytes()).digest())
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:32]
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:32]

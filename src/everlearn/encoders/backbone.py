@@ -1,18 +1,23 @@
 """The image network that training improves, and how it is stored."""
 
 from contextlib import ExitStack
+from itertools import takewhile
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from everlearn.distributed.batches import gathered, whole_batch_statistics
+from everlearn.distributed.team import alone
 from everlearn.encoders import timm_models
 from everlearn.encoders.anatomy import find_blocks
 from everlearn.encoders.convnet import convnet
-from everlearn.encoders.layers import PRETRAINED_LR_SCALE, set_rate
+from everlearn.encoders.layers import released_rate, set_rate
 from everlearn.encoders.preprocessing import Normalise, Preprocessing
+from everlearn.encoders.transformers_models import blank_model, describe_vision_model, load_model
+from everlearn.encoders.vision_tower import CLASS_TOKEN_MODELS, VisionTower
 from everlearn.errors import EverlearnError, first_line
 from everlearn.hardware import seeded
 from everlearn.settings import Section
@@ -26,9 +31,14 @@ class Architecture(Section):
     name: str
     stem_padding: int = 1
     preprocessing: Preprocessing
+    config: dict[str, Any] | None = None
+    """For a transformers model."""
 
     def build(self, released_weights: bool) -> nn.Module:
         size = self.preprocessing.size
+        if self.config is not None:
+            model = load_model(self.name) if released_weights else blank_model(self.config)
+            return VisionTower(model)
         if self.name == "convnet":
             return convnet(size)
         if self.name == "resnet18":
@@ -42,8 +52,26 @@ def is_pretrained(name: str) -> bool:
     return "/" in name or "." in name
 
 
+class Released(NamedTuple):
+    config: dict[str, Any] | None
+    preprocessing: Preprocessing
+    patch: int | None
+    """For a ViT that takes images of any size."""
+    takes_any_size: bool
+
+
+def describe_released(name: str) -> Released:
+    if "/" in name and not name.startswith(timm_models.PREFIX):
+        config, preprocessing = describe_vision_model(name)
+        vision = config.get("vision_config", config)
+        patch = vision["patch_size"] if vision["model_type"] in CLASS_TOKEN_MODELS else None
+        return Released(config, preprocessing, patch, bool(patch) or "hidden_sizes" in vision)
+    preprocessing = timm_models.published_preprocessing(name)
+    return Released(None, preprocessing, *timm_models.patch_and_freedom(name))
+
+
 class Backbone(nn.Module):
-    """N×3×H×W in 0..1 to N×width."""
+    """N×3×H×W in 0..1 to N×width: from this process's images to everyone's features."""
 
     def __init__(self, architecture: Architecture, released_weights: bool = True) -> None:
         super().__init__()
@@ -51,12 +79,22 @@ class Backbone(nn.Module):
         self.normalise = Normalise(architecture.preprocessing.mean, architecture.preprocessing.std)
         self.network = architecture.build(released_weights)
         self.freeze_statistics = False
-        set_rate(self, PRETRAINED_LR_SCALE if is_pretrained(architecture.name) else 1.0)
+        self._set_rate()
         self._stages = find_blocks(self.network)
         features, stages = self.try_out(architecture.preprocessing.size)
         self.width: int = features.shape[1]
         self.has_maps = bool(stages) and all(stage.ndim == 4 for stage in stages)
         self.train().to(memory_format=torch.channels_last)
+
+    def _set_rate(self) -> None:
+        set_rate(self, released_rate(self) if is_pretrained(self.architecture.name) else 1.0)
+
+    def train_only(self, blocks: int) -> None:
+        """Freeze all that comes before the last `blocks` of its repeated stages."""
+        if 0 < blocks < len(self._stages):
+            first = next(self._stages[-blocks].parameters())
+            for weight in takewhile(lambda weight: weight is not first, self.parameters()):
+                weight.requires_grad_(False)
 
     def try_out(self, size: int) -> tuple[Tensor, list[Tensor]]:
         def check(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -66,7 +104,7 @@ class Backbone(nn.Module):
 
         strided = [m for m in self.modules() if isinstance(m, nn.Conv2d) and m.stride[0] > 1]
         try:
-            with ExitStack() as hooks, torch.no_grad():
+            with ExitStack() as hooks, torch.no_grad(), alone():
                 for layer in strided:
                     hooks.enter_context(layer.register_forward_pre_hook(check))
                 return self.eval().with_stages(torch.zeros(1, 3, size, size))
@@ -77,7 +115,8 @@ class Backbone(nn.Module):
             ) from error
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network(self.normalise(images))
+        with whole_batch_statistics():
+            return gathered(self.network(self.normalise(images)))
 
     def with_stages(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The features, and the output of each stage on the way."""
@@ -91,9 +130,10 @@ class Backbone(nn.Module):
 
     def sibling(self, name: str | None) -> "Backbone":
         """Another network for the same images, with weights of its own."""
-        sibling = Backbone(
-            self.architecture.model_copy(update={"name": name or self.architecture.name})
-        )
+        changes: dict[str, Any] = {"name": name, "config": None} if name else {}
+        if name and is_pretrained(name):
+            changes["config"] = describe_released(name).config
+        sibling = Backbone(self.architecture.model_copy(update=changes))
         sibling.freeze_statistics = is_pretrained(sibling.architecture.name)
         return sibling
 
@@ -112,5 +152,12 @@ class Backbone(nn.Module):
     def load(cls, folder: Path) -> Self:
         with seeded(0):  # the first weights are discarded, and must not use up the caller's draws
             backbone = cls(Architecture.parse(ENCODER_FORMAT.read(folder)), released_weights=False)
-        backbone.network.load_state_dict(read_tensors(folder / WEIGHTS))
+        try:
+            backbone.network.load_state_dict(read_tensors(folder / WEIGHTS))
+        except RuntimeError as error:
+            raise EverlearnError(
+                f"The weights in {folder} do not fit {backbone.architecture.name} as the installed "
+                "timm or transformers builds it. Install the version that made them."
+            ) from error
+        backbone._set_rate()
         return backbone

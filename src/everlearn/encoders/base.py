@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,15 @@ class Encoder(ABC):
     """The name or folder that loads it again."""
     chunk_size: int
     """How many samples to hold at once."""
+    example: Any
+    """Some item, to learn the network's shapes from."""
     vote = Vote()
     """The nearest-neighbour vote that suits these vectors."""
+
+    @property
+    def identity(self) -> str:
+        """Equal for two encoders only if their vectors can be compared."""
+        raise NotImplementedError
 
     @abstractmethod
     def prepare(self, item: Any) -> Any:
@@ -42,6 +50,10 @@ class Encoder(ABC):
     @abstractmethod
     def embed(self, samples: Sequence[Any]) -> Tensor:
         """N×D float32 vectors. Each depends on its own sample alone."""
+
+    @cached_property
+    def width(self) -> int:
+        return self.embed([self.prepare(self.example)]).shape[1]
 
     def stream(self, reader: Reader[Any]) -> Iterator[tuple[list[int], Tensor]]:
         """Rows and their vectors, a chunk at a time."""

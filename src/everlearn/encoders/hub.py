@@ -7,19 +7,19 @@ from torch import nn
 
 from everlearn.encoders import timm_models
 from everlearn.encoders.audio import ASTEncoder, WaveformEncoder, WhisperEncoder
-from everlearn.encoders.images import TransformersImageEncoder, image_encoder
+from everlearn.encoders.images import image_encoder
 from everlearn.encoders.network import NetworkEncoder
 from everlearn.encoders.preprocessing import Preprocessing
 from everlearn.encoders.sentence_models import sentence_readout
 from everlearn.encoders.texts import TextEncoder
-from everlearn.encoders.transformers_models import load_model
+from everlearn.encoders.transformers_models import is_vision_model, load_model, preprocessing_from
+from everlearn.encoders.vision_tower import VisionTower
 from everlearn.errors import EverlearnError, first_line
 from everlearn.hardware import seeded
 from everlearn.settings import IMAGENET_MEAN, IMAGENET_STD
 
 IMAGENET = Preprocessing(size=224, resize=256, mean=IMAGENET_MEAN, std=IMAGENET_STD)
 SPECTROGRAM_ENCODERS = {"whisper": WhisperEncoder, "audio-spectrogram-transformer": ASTEncoder}
-BILINEAR = 2  # Pillow's number for it
 
 
 def open_pretrained(name: str, layer: str | None) -> NetworkEncoder:
@@ -76,11 +76,10 @@ def _from_transformers(model: Any, processor: Any, name: str, layer: str | None)
             kind.from_pretrained(name, trust_remote_code=False) if processor is None else processor
         )
 
-    takes = "pixel_values" if hasattr(model, "visual_projection") else model.main_input_name
-    # A masked autoencoder hides random patches even in evaluation mode.
-    if takes == "pixel_values" and not hasattr(model.config, "mask_ratio"):
-        preprocessing = _preprocessing(own(transformers.AutoImageProcessor))
-        return TransformersImageEncoder(model, preprocessing, layer)
+    takes = model.main_input_name
+    if is_vision_model(model):
+        preprocessing = preprocessing_from(own(transformers.AutoImageProcessor))
+        return image_encoder(VisionTower(model), preprocessing, layer)
     if model.config.model_type in SPECTROGRAM_ENCODERS or takes == "input_values":
         kind = SPECTROGRAM_ENCODERS.get(model.config.model_type, WaveformEncoder)
         return kind(model, own(transformers.AutoFeatureExtractor), layer)
@@ -90,25 +89,4 @@ def _from_transformers(model: Any, processor: Any, name: str, layer: str | None)
     raise EverlearnError(
         f"Models of type '{model.config.model_type}' are not supported. docs/boosting.md lists "
         "those that are."
-    )
-
-
-def _preprocessing(processor: Any) -> Preprocessing:
-    """What a transformers image processor does, in our terms."""
-    sizes = dict(processor.size)
-    size = resize = sizes.get("shortest_edge") or sizes["height"]
-    squash = not sizes.get("shortest_edge")
-    if getattr(processor, "crop_pct", None):  # ConvNeXt's rule, which ResNets share
-        squash = size >= 384
-        resize = size if squash else int(size / processor.crop_pct)
-    elif getattr(processor, "do_center_crop", False):
-        size = dict(processor.crop_size)["height"]
-    return Preprocessing(
-        size=size,
-        resize=max(size, resize),
-        squash=squash,
-        round_down=True,
-        interpolation="bilinear" if processor.resample == BILINEAR else "bicubic",
-        mean=processor.image_mean if processor.do_normalize else (0, 0, 0),
-        std=processor.image_std if processor.do_normalize else (1, 1, 1),
     )

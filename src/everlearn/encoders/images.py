@@ -11,9 +11,11 @@ from torch import Tensor, nn
 
 from everlearn.data.images import decode_image
 from everlearn.data.source import Source
+from everlearn.encoders.attention import fastest_attention
 from everlearn.encoders.backbone import Backbone
-from everlearn.encoders.network import NetworkEncoder, Output, masked_mean
+from everlearn.encoders.network import NetworkEncoder, Output
 from everlearn.encoders.preprocessing import Normalise, Preprocessing
+from everlearn.encoders.vision_tower import VisionTower
 from everlearn.errors import EverlearnError
 from everlearn.hardware import mixed_precision, send
 
@@ -34,7 +36,8 @@ class ImageEncoder(NetworkEncoder):
         self, network: nn.Module, preprocessing: Preprocessing, layer: str | None = None
     ) -> None:
         super().__init__(network.to(memory_format=torch.channels_last), layer)
-        self.preprocessing = preprocessing
+        self.preprocessing = steps = preprocessing
+        self.reading = f"{steps.size} {steps.resize} {steps.squash} {steps.mean} {steps.std}"
         self.normalise = Normalise(preprocessing.mean, preprocessing.std).to(self.device)
         self.example = Image.new("RGB", (preprocessing.size,) * 2)
         self.batch_size = max(1, self.batch_budget // preprocessing.size**2)
@@ -63,7 +66,7 @@ class ImageEncoder(NetworkEncoder):
     @torch.no_grad()
     def embed_images(self, images: Tensor) -> Tensor:
         """For N×3×H×W in 0..1, already on the device."""
-        with mixed_precision(self.device, self.dtype):
+        with mixed_precision(self.device, self.dtype), fastest_attention(self.device, self.dtype):
             return self.run(self.normalise(images)).embedding.float()
 
     def embed_source(self, source: Source, rows: np.ndarray) -> Tensor:
@@ -88,31 +91,20 @@ class TimmTransformerEncoder(ImageEncoder):
 
 
 class TransformersImageEncoder(ImageEncoder):
-    """A vision model from transformers. For CLIP, the image tower with its projection."""
-
-    CLASS_TOKEN_MODELS = ("vit", "deit", "dinov2", "dinov2_with_registers", "clip_vision_model")
-
     def __init__(self, model: Any, preprocessing: Preprocessing, layer: str | None = None) -> None:
-        self.projection = getattr(model, "visual_projection", nn.Identity())
-        tower = model if isinstance(self.projection, nn.Identity) else model.vision_model
-        kind = getattr(model.config, "vision_config", model.config).model_type
-        self.has_other_mean = self.reads_first_token = kind in self.CLASS_TOKEN_MODELS
-        if kind in ("vit", "deit"):
-            tower.pooler = None  # released checkpoints lack it, so it would be random
-        super().__init__(tower, preprocessing, layer)
-        self.projection.requires_grad_(False).to(self.device)
+        self.has_other_mean = self.reads_first_token = model.has_class_token
+        super().__init__(model.tower, preprocessing, layer)
+        self.model = model.requires_grad_(False).to(self.device)
 
     def run(self, images: Tensor) -> Output:
-        output = self.network(pixel_values=images)
-        tokens, pooled = output.last_hidden_state, getattr(output, "pooler_output", None)
-        if pooled is None:
-            pooled = tokens[:, 0] if self.reads_first_token else masked_mean(tokens, None)
-        return Output(self.projection(pooled.flatten(1)), tokens)
+        return Output(*self.model.with_tokens(images))
 
 
 def image_encoder(
     network: nn.Module, preprocessing: Preprocessing, layer: str | None
 ) -> ImageEncoder:
+    if isinstance(network, VisionTower):
+        return TransformersImageEncoder(network, preprocessing, layer)
     kind = f"{type(network).__module__}.{type(network).__name__}"
     is_vit = kind == "timm.models.vision_transformer.VisionTransformer"
     return (TimmTransformerEncoder if is_vit else ImageEncoder)(network, preprocessing, layer)

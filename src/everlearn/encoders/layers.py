@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-PRETRAINED_LR_SCALE = 0.02
-"""Gradients from new, random heads would wreck released weights at the heads' own rate."""
+RATE_PER_WEIGHT_SIZE = 0.5
 
 
 class Unit(nn.Module):
@@ -24,6 +24,15 @@ class RateRule(NamedTuple):
 def set_rate(module: nn.Module, scale: float, constant: bool = False, decays: bool = True) -> None:
     """Train a module at `scale` times the common rate."""
     vars(module)["rate_rule"] = RateRule(scale, constant, decays)
+
+
+def released_rate(module: nn.Module) -> float:
+    """The scale for released weights, which the heads' own rate would wreck.
+
+    Adam moves all weights alike whatever their size, and that size varies twentyfold by model.
+    """
+    sizes = [w.detach().square().mean().sqrt() for w in module.parameters() if w.ndim > 1]
+    return min(1.0, RATE_PER_WEIGHT_SIZE * float(torch.stack(sizes).median()))
 
 
 def rate_rules(model: nn.Module) -> dict[Tensor, RateRule]:

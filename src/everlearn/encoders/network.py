@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from everlearn.encoders.anatomy import (
+    digest,
     find_blocks,
     find_layer,
     fingerprint,
@@ -24,6 +24,8 @@ from everlearn.hardware import choose_device, choose_dtype, keep_freed_memory, m
 
 OWN, MEAN = "embedding", "mean"
 """Poolings: the model's own, and the mean of its last tokens. `mean@3` is that after block 3."""
+TOKENS = "tokens"
+"""No pooling: the last tokens, or the last block's maps as tokens."""
 
 EARLIER_POOLINGS = 5
 GPU_BATCH_FACTOR = 16
@@ -60,8 +62,8 @@ class NetworkEncoder(Encoder):
     """The summed length of a batch on a CPU: enough for fast products, and no more."""
     can_pad = True
     needs_float32 = False
-    example: Any
-    """Some content, to learn the network's shapes from."""
+    reading = ""
+    """What decides the vectors, besides the weights."""
     reads_first_token = False
     """Whether the last block may skip every other token."""
     has_other_mean = False
@@ -94,16 +96,16 @@ class NetworkEncoder(Encoder):
     def forward(self, samples: Sequence[np.ndarray]) -> Output:
         """Run one batch."""
 
+    @property
+    def identity(self) -> str:
+        return digest(self.fingerprint, self.reading)
+
     def length(self, sample: np.ndarray) -> int:
         """What a sample takes of `batch_budget`."""
         return len(sample)
 
     def prepare(self, item: Any) -> np.ndarray:
         return self.preprocess(self.decode(item))
-
-    @cached_property
-    def width(self) -> int:
-        return self.embed([self.preprocess(self.example)]).shape[1]
 
     @property
     def poolings(self) -> list[str]:
@@ -144,15 +146,18 @@ class NetworkEncoder(Encoder):
         with ExitStack() as hooks, mixed_precision(self.device, self.dtype):
             hooks.enter_context(fastest_attention(self.device, self.dtype))
             for name in poolings:
-                if depth := name.partition("@")[2]:
+                if depth := len(self.blocks) if name == TOKENS else name.partition("@")[2]:
                     hooks.enter_context(
                         self.blocks[int(depth) - 1].register_forward_hook(keep(name))
                     )
-            if self.reads_first_token and MEAN not in poolings:
+            if self.reads_first_token and not {MEAN, TOKENS} & set(poolings):
                 # Each treats tokens alone, and residual sums broadcast the one row that is left.
                 for product in self._after_attention:
                     hooks.enter_context(product.register_forward_pre_hook(_first_token))
             output = self.forward(samples)
+        if TOKENS in poolings:
+            last = hidden[TOKENS] if output.tokens is None else output.tokens
+            return {TOKENS: (last.flatten(2).mT if last.ndim == 4 else last).float()}
         if MEAN in poolings and output.tokens is not None:
             hidden[MEAN] = output.tokens
         means = {name: masked_mean(tokens.detach(), output.mask) for name, tokens in hidden.items()}

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor, nn
 
-from everlearn.encoders.layers import PRETRAINED_LR_SCALE, set_rate
+from everlearn.distributed.batches import gathered
+from everlearn.encoders.layers import released_rate, set_rate
 from everlearn.encoders.network import masked_mean
 from everlearn.encoders.texts import Readout, TextEncoder
 from everlearn.encoders.transformers_models import load_model, load_tokenizer, without_decoder
@@ -23,7 +24,7 @@ class TextBackbone(nn.Module):
         self.network = without_decoder(model)
         self.width: int = model.config.hidden_size
         self.most_tokens = min(MOST_TOKENS, self.tokenizer.model_max_length)
-        set_rate(self, PRETRAINED_LR_SCALE)
+        set_rate(self, released_rate(self))
 
     def tokenize(self, texts: Sequence[str]) -> np.ndarray:
         rows = self.tokenizer(list(texts), truncation=True, max_length=self.most_tokens).input_ids
@@ -33,7 +34,8 @@ class TextBackbone(nn.Module):
     def with_stages(self, ids: Tensor) -> tuple[Tensor, list[Tensor]]:
         mask = ids != PADDING
         ids = ids.masked_fill(~mask, self.tokenizer.pad_token_id or 0)
-        return masked_mean(self.network(input_ids=ids, attention_mask=mask.long())[0], mask), []
+        states = self.network(input_ids=ids, attention_mask=mask.long())[0]
+        return gathered(masked_mean(states, mask)), []
 
     def encoder(self, projector: nn.Module) -> TextEncoder:
         readout = Readout("mean", projector.eval(), self.most_tokens)

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from everlearn.data.texts import decode_text
+from everlearn.encoders.anatomy import fingerprint
 from everlearn.encoders.network import NetworkEncoder, Output, masked_mean
 from everlearn.encoders.transformers_models import without_decoder
 from everlearn.errors import EverlearnError, UnreadableItem
@@ -47,6 +48,7 @@ class TextEncoder(NetworkEncoder):
         # T5 has no class token, but the FUNGI paper reads its first token all the same.
         has_first = tokenizer.cls_token is not None or kind == "t5"
         self.readout = readout or Readout("first" if has_first else "mean")
+        self.reading = f"{self.readout.pooling} {fingerprint(self.readout.head)}"
         self.readout.head.requires_grad_(False).to(self.device)
         self.has_other_mean = self.readout.pooling != "mean"
         self.reads_first_token = self.readout.pooling == "first" and kind in PLAIN_BLOCKS

@@ -1,5 +1,6 @@
 """Networks from timm. It takes seconds to import, so only these functions do."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -12,6 +13,8 @@ from everlearn.errors import EverlearnError, first_line
 
 PREFIX = "timm/"
 LARGEST_SMALL_IMAGE = 48
+PATCH = re.compile(r"patch(\d+)")
+TAKE_ANY_SIZE = ("vision_transformer", "eva")
 
 
 @contextmanager
@@ -35,7 +38,9 @@ def _known(name: str) -> str:
     if ":" in name or not timm.is_model(name):
         guesses = get_close_matches(name, ["convnet", *timm.list_models()], n=3)
         hint = f" Did you mean {' or '.join(guesses)}?" if guesses else ""
-        raise EverlearnError(f"Unknown backbone '{name}'.{hint} Use 'convnet' or a timm model.")
+        raise EverlearnError(
+            f"Unknown backbone '{name}'.{hint} Use 'convnet', a timm model or a Hugging Face name."
+        )
     return name
 
 
@@ -63,10 +68,47 @@ def timm_network(name: str, image_size: int, pretrained: bool) -> nn.Module:
     import timm
 
     known = _known(name)
-    config = timm.get_pretrained_cfg(known.partition(".")[0])
-    sized = {"img_size": image_size} if config and config.fixed_input_size else {}
+    options = _size_options(known, image_size)
+    if timm.models.is_model_in_modules(known, TAKE_ANY_SIZE):  # so that views may be smaller
+        options["dynamic_img_size"] = True
     with downloading(name):
-        return timm.create_model(known, pretrained=pretrained, num_classes=0, **sized)
+        return timm.create_model(known, pretrained=pretrained, num_classes=0, **options)
+
+
+def _size_options(known: str, image_size: int) -> dict[str, Any]:
+    import timm
+
+    config = timm.get_pretrained_cfg(known.partition(".")[0])
+    return {"img_size": image_size} if config and config.fixed_input_size else {}
+
+
+def patch_and_freedom(name: str) -> tuple[int | None, bool]:
+    """The patch size if it is a ViT that takes any image size, and whether it takes any."""
+    import timm
+
+    known = _known(name)
+    if timm.models.is_model_in_modules(known, TAKE_ANY_SIZE) and (found := PATCH.search(known)):
+        return int(found[1]), True
+    return None, not _size_options(known, 0)
+
+
+def hub_config(name: str, steps: Preprocessing) -> dict[str, Any]:
+    """The config.json that `timm.create_model("local-dir:...")` reads."""
+    known = _known(name)
+    return {
+        "architecture": known.partition(".")[0],
+        "num_classes": 0,
+        "model_args": _size_options(known, steps.size),
+        "pretrained_cfg": {
+            "input_size": (3, steps.size, steps.size),
+            "crop_pct": steps.size / (steps.resize + 0.5),  # timm rounds the quotient down
+            "crop_mode": "squash" if steps.squash else "center",
+            "interpolation": steps.interpolation,
+            "mean": steps.mean,
+            "std": steps.std,
+            "num_classes": 0,
+        },
+    }
 
 
 def resnet18(image_size: int, stem_padding: int) -> nn.Module:

@@ -1,39 +1,10 @@
-"""Exact nearest neighbours and their vote."""
+"""The vote of nearest neighbours."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from everlearn.evaluation.exact import nearest
 from everlearn.settings import Vote
-
-QUERIES_PER_BLOCK = 512
-BANK_PER_BLOCK = 16384
-
-
-def nearest(bank: Tensor, queries: Tensor, k: int, metric: str = "cosine") -> tuple[Tensor, Tensor]:
-    """Scores and bank rows of each query's k nearest, best first, in bounded working memory.
-
-    A score is the cosine, or minus half the squared Euclidean distance.
-    """
-    if metric == "cosine":
-        bank, queries = F.normalize(bank), F.normalize(queries)
-        bank_bias, query_bias = bank.new_zeros(len(bank)), queries.new_zeros(len(queries))
-    else:
-        bank_bias, query_bias = (-0.5 * part.square().sum(1) for part in (bank, queries))
-    all_scores, all_rows = [], []
-    for block in queries.split(QUERIES_PER_BLOCK):
-        scores = block.new_empty(len(block), 0)
-        rows = scores.long()
-        for start in range(0, len(bank), BANK_PER_BLOCK):
-            span = slice(start, start + BANK_PER_BLOCK)
-            products = torch.addmm(bank_bias[span], block, bank[span].T)
-            best = products.topk(min(k, products.shape[1]), sorted=False)
-            scores, rows = torch.cat([scores, best[0]], 1), torch.cat([rows, best[1] + start], 1)
-            scores, kept = scores.topk(min(k, scores.shape[1]))
-            rows = rows.gather(1, kept)
-        all_scores.append(scores)
-        all_rows.append(rows)
-    return torch.cat(all_scores) + query_bias[:, None], torch.cat(all_rows)
 
 
 def nearest_others(vectors: Tensor, k: int, metric: str = "cosine") -> tuple[Tensor, Tensor]:
@@ -47,11 +18,17 @@ def nearest_others(vectors: Tensor, k: int, metric: str = "cosine") -> tuple[Ten
 
 def count_votes(scores: Tensor, labels: Tensor, classes: int, vote: Vote) -> Tensor:
     """The winning class among each row's first k neighbours. Ties go to the lowest number."""
+    return vote_shares(scores, labels, classes, vote).argmax(1)
+
+
+def vote_shares(scores: Tensor, labels: Tensor, classes: int, vote: Vote) -> Tensor:
+    """Each class's share of the vote."""
     scores, labels = scores[:, : vote.k], labels[:, : vote.k]
     weights = (
         (scores / vote.temperature).softmax(1) if vote.temperature else torch.ones_like(scores)
     )
-    return scores.new_zeros(len(scores), classes).scatter_add_(1, labels, weights).argmax(1)
+    votes = scores.new_zeros(len(scores), classes).scatter_add_(1, labels, weights)
+    return votes / votes.sum(1, keepdim=True)
 
 
 def knn_predict(train: Tensor, labels: Tensor, test: Tensor, vote: Vote) -> Tensor:

@@ -8,20 +8,13 @@ from torch import Tensor
 
 from everlearn.evaluation.linear import linear_predict
 from everlearn.evaluation.neighbours import knn_predict
-from everlearn.registry import unknown_name
 from everlearn.settings import Vote
-
-PROTOCOLS = ("knn", "linear")
 
 
 @dataclass(frozen=True)
 class Probe:
     protocol: str
     vote: Vote
-
-    def __post_init__(self) -> None:
-        if self.protocol not in PROTOCOLS:
-            raise unknown_name("protocol", self.protocol, PROTOCOLS)
 
     def predict(self, train: Tensor, labels: np.ndarray, test: Tensor) -> np.ndarray:
         targets = torch.as_tensor(labels, device=train.device)
@@ -33,6 +26,7 @@ class Probe:
 def describe(protocol: str, vote: Vote, shots: int | None, fraction: float) -> str:
     names = {
         "knn": f"kNN ({vote})",
+        "retrieval": f"retrieval of the same label ({vote.metric})",
         "linear": "offline linear probe",
         "online": "online linear probe",
         "augmented": "augmented offline linear probe",

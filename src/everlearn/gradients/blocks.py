@@ -42,6 +42,7 @@ class BlockEncoder(Encoder):
     def __init__(self, backbone: NetworkEncoder, names: Sequence[str], seed: int) -> None:
         self.backbone, self.names, self.seed = backbone, list(names), seed
         self.modality, self.device = backbone.modality, backbone.device
+        self.example = backbone.example
         self.poolings = [name for name in names if name in backbone.poolings]
         self.objectives = {n: self._objective(n) for n in names if n not in self.poolings}
         self.state = nn.ModuleDict(self.objectives)

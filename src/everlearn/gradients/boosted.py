@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
+from everlearn.encoders.anatomy import digest, fingerprint
 from everlearn.encoders.base import Encoder
 from everlearn.encoders.images import ImageEncoder
 from everlearn.encoders.network import NetworkEncoder
@@ -41,10 +42,14 @@ class BoostedEncoder(Encoder):
     def __init__(self, blocks: BlockEncoder, projection: Projection | None, vote: Vote) -> None:
         self.blocks, self.projection, self.vote = blocks, projection, vote
         self.modality, self.device = blocks.modality, blocks.device
-        self.chunk_size = blocks.chunk_size
+        self.chunk_size, self.example = blocks.chunk_size, blocks.example
         self._state = nn.ModuleDict(dict(blocks.state.items()))
         if projection is not None:
             self._state["projection"] = projection.to(self.device)
+
+    @property
+    def identity(self) -> str:
+        return digest(self.blocks.backbone.identity, fingerprint(self._state), *self.blocks.names)
 
     def prepare(self, item: Any) -> Prepared:
         return self.blocks.prepare(item)

@@ -33,6 +33,8 @@ class Method(nn.Module):
     Options: ClassVar[type[Section]]
     defaults: ClassVar[dict[str, Any]] = {}
     """Settings in which this method differs from the general defaults."""
+    released_defaults: ClassVar[dict[str, Any]] = {"strategy": "cassle-features"}
+    """And those in which it differs again when it starts from released weights."""
     needs_labels: ClassVar[bool] = False
     shares_weights: ClassVar[bool] = True
     projector: nn.Module

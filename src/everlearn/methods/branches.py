@@ -1,6 +1,6 @@
 """VICReg with two branches that share nothing: two image networks, or images with texts."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -13,6 +13,7 @@ from everlearn.methods.vicreg import VICReg
 @METHODS.register("vicreg-branches")
 class TwoBranchVICReg(VICReg):
     shares_weights = False
+    released_defaults: ClassVar = {}
 
     class Options(VICReg.Options):
         second_backbone: str | None = None

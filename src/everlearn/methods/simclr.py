@@ -16,6 +16,8 @@ from everlearn.views.feed import Batch
 @METHODS.register("simclr")
 class SimCLR(Method):
     defaults: ClassVar = {"optimizer.lr": 1.5e-3}
+    # A low temperature pushes apart the like images that released weights have brought together.
+    released_defaults: ClassVar = Method.released_defaults | {"method_options.temperature": 0.3}
 
     class Options(Section):
         hidden: tuple[Width, ...] = (1024,)

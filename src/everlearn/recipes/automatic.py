@@ -1,9 +1,12 @@
 """Choose the settings that the user left open, from the data and the device."""
 
+from collections.abc import Mapping
+from operator import attrgetter
+
 import torch
 
-from everlearn.encoders.backbone import is_pretrained
-from everlearn.encoders.timm_models import published_preprocessing
+from everlearn.distributed.team import members
+from everlearn.encoders.backbone import Released, describe_released, is_pretrained
 from everlearn.errors import EverlearnError
 from everlearn.settings import IMAGENET_MEAN, IMAGENET_STD, Settings, merge
 
@@ -11,43 +14,77 @@ IMAGES_TO_SEE = {"cpu": 300_000, "cuda": 20_000_000}
 LARGEST_SIZE = {"cpu": 64, "cuda": 224}
 MOST_EPOCHS = {"cpu": 100, "cuda": 500}
 LEAST_STEPS_PER_EPOCH = 8
-NETWORK_SETTINGS = ("backbone", "image_size", "test_resize", "mean", "std", "stem_padding")
+GENTLE = {"freeze_statistics": True, "optimizer.backbone_lr_scale": 0.1}
+# From released weights.
+ADAPTING_BATCH = {"cpu": 64, "cuda": 256}
+ADAPTING_STEPS = 1000
+ADAPTING_PIXELS = 24_000 * 64**2
+ADAPTING_VIEW = 112
+VIT_BLOCKS = 4
+NETWORK_SETTINGS = (
+    "backbone",
+    "backbone_config",
+    "image_size",
+    "test_resize",
+    "resizing",
+    "mean",
+    "std",
+    "stem_padding",
+)
 
 
 def _kind(device: torch.device) -> str:
     return "cpu" if device.type == "cpu" else "cuda"
 
 
-def _filled(settings: Settings, **chosen: object) -> Settings:
-    open_ones = {name: value for name, value in chosen.items() if getattr(settings, name) is None}
+def _filled(settings: Settings, chosen: Mapping[str, object]) -> Settings:
+    open_ones = {name: v for name, v in chosen.items() if attrgetter(name)(settings) is None}
     return Settings.parse(merge(settings.model_dump(), open_ones))
 
 
 def choose_network(settings: Settings, typical_side: int, device: torch.device) -> Settings:
-    """What is fixed for the life of a run."""
+    """What holds for every task of a run."""
     backbone = settings.backbone or ("convnet" if device.type == "cpu" else "resnet18")
-    size = min(LARGEST_SIZE[_kind(device)], max(32, typical_side // 32 * 32))
-    mean, std, margin = IMAGENET_MEAN, IMAGENET_STD, 1.0
-    pretrained = is_pretrained(backbone)
-    if pretrained:
-        published = published_preprocessing(backbone)
-        size, mean, std = published.size, published.mean, published.std
-        margin = published.resize / published.size
-    size = settings.image_size or size
+    released = describe_released(backbone) if is_pretrained(backbone) else None
+    if released:
+        own = released.preprocessing
+        size, mean, std = settings.image_size or own.size, own.mean, own.std
+        resize = round(size * own.resize / own.size)
+        resizing = own.model_dump(exclude={"size", "resize", "mean", "std"}) | settings.resizing
+        settings = settings.model_copy(update={"resizing": resizing})
+    else:
+        fitting = min(LARGEST_SIZE[_kind(device)], max(32, typical_side // 32 * 32))
+        size = resize = settings.image_size or fitting
+        mean, std = IMAGENET_MEAN, IMAGENET_STD
     if (settings.test_resize or size) < size:
         raise EverlearnError(f"test_resize must be at least the image size, {size}.")
+    chosen = {"backbone": backbone, "image_size": size, "test_resize": resize}
     return _filled(
-        settings,
-        backbone=backbone,
-        image_size=size,
-        test_resize=round(size * margin),
-        mean=mean,
-        std=std,
-        freeze_statistics=pretrained,
+        settings.model_copy(update={"backbone_config": released and released.config}),
+        chosen
+        | {"mean": mean, "std": std}
+        | (_savings(released, size, device) if released else {}),
     )
 
 
-def choose_length(
+def _savings(released: Released, size: int, device: torch.device) -> dict[str, int]:
+    """What makes released weights affordable on a CPU."""
+    if device.type != "cpu":
+        return {}
+    savings = {"trained_blocks": VIT_BLOCKS} if released.patch else {}
+    if released.takes_any_size and size > ADAPTING_VIEW:
+        savings["views.size"] = ADAPTING_VIEW + -ADAPTING_VIEW % (released.patch or 1)
+    return savings
+
+
+def shareable(batch_size: int) -> int:
+    """The nearest size below that every process can have an equal share of."""
+    if batch_size < members():
+        raise EverlearnError(f"{members()} processes cannot share {batch_size} images. Use fewer.")
+    return batch_size - batch_size % members()
+
+
+def choose_for_task(
     settings: Settings, images: int, device: torch.device, factor: int = 1
 ) -> Settings:
     """What each task chooses for itself. A task smaller than a batch gets a smaller batch."""
@@ -55,8 +92,25 @@ def choose_length(
         raise EverlearnError(
             f"A task has {images} readable image(s), and training needs at least 2. Add more data."
         )
+    assert settings.backbone and settings.image_size
+    is_released, kind = is_pretrained(settings.backbone), _kind(device)
     fitting = next((size for size in (256, 128, 64) if size * LEAST_STEPS_PER_EPOCH <= images), 32)
-    epochs = min(MOST_EPOCHS[_kind(device)], max(1, round(IMAGES_TO_SEE[_kind(device)] / images)))
-    batch_size = min(settings.batch_size or fitting, images)
-    epochs = factor * (settings.epochs or epochs)
-    return settings.model_copy(update={"batch_size": batch_size, "epochs": epochs})
+    to_see = IMAGES_TO_SEE[kind]
+    if is_released:
+        fitting = min(fitting, ADAPTING_BATCH[kind])
+        pixels = (settings.views.size or settings.image_size) ** 2
+        to_see = ADAPTING_STEPS * fitting if kind == "cuda" else ADAPTING_PIXELS // pixels
+    epochs = min(MOST_EPOCHS[kind], max(1, round(to_see / images)))
+    lengths = {
+        "batch_size": shareable(min(settings.batch_size or fitting, images)),
+        "epochs": factor * (settings.epochs or epochs),
+    }
+    return _filled(settings, {"freeze_statistics": is_released}).model_copy(update=lengths)
+
+
+def made_gentle(settings: Settings) -> Settings:
+    """For an update that would otherwise overwrite a network that was trained from scratch."""
+    assert settings.backbone
+    if settings.freeze_statistics is not None or is_pretrained(settings.backbone):
+        return settings
+    return _filled(settings, GENTLE)

@@ -8,3 +8,6 @@ methods:
   byol: {batch_size: 64}
   simsiam: {batch_size: 64}
   dino: {batch_size: 64}
+# With this little forgetting, the faster frozen copy will do.
+strategies:
+  cassle: {strategy_options.batch_statistics: false}

@@ -4,6 +4,7 @@ strategy: finetune
 backbone: resnet50
 image_size: 224
 test_resize: 256
+freeze_statistics: false
 tasks: 1
 epochs: 1000
 batch_size: 2048

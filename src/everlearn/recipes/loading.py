@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from everlearn.data.scenarios import DEFAULT_TASKS
+from everlearn.encoders.backbone import is_pretrained
 from everlearn.errors import EverlearnError, UnsuitablePair
 from everlearn.methods import METHODS
 from everlearn.registry import unknown_name
@@ -70,11 +71,11 @@ def load_settings(recipe: PathLike | None, changes: Mapping[str, Any]) -> Settin
         chosen = [source[name] for source in sources if name in source]
         return str(chosen[-1] if chosen else Settings.model_fields[name].default)
 
-    method = final("method", {})
-    strategy, values = (
-        final("strategy", METHODS[method].defaults),
-        merge({}, METHODS[method].defaults),
-    )
+    method, is_released = final("method", {}), is_pretrained(final("backbone", {}))
+    values = merge({}, METHODS[method].defaults)
+    if is_released:
+        values = merge(values, METHODS[method].released_defaults)
+    strategy = final("strategy", values)
     for layer in layers:
         values = merge(values, layer.settings_for(method, strategy))
     return checked(merge(values, changes))
@@ -103,9 +104,8 @@ def published_figure(recipe: str, settings: Settings, classes: int) -> float | N
     """The paper's figure, if these settings are the ones that it ran and the data looks right."""
 
     def essence(of: Settings) -> Settings:
-        return of.model_copy(
-            update={"seed": 0, "tasks": of.tasks or DEFAULT_TASKS, "checkpoint_seconds": 0}
-        )
+        idle = {"seed": 0, "checkpoint_seconds": 0, "cache": None, "tensorboard": False}
+        return of.model_copy(update=idle | {"tasks": of.tasks or DEFAULT_TASKS})
 
     pair = {"method": settings.method, "strategy": settings.strategy}
     for entry in _read(recipe, may_be_file=False)[-1].published if recipe in PACKAGED else ():

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from everlearn.distributed.batches import averaged
 from everlearn.hardware import choose_dtype, mixed_precision, seeded
 from everlearn.methods.base import Method, Outputs, Terms, total
 from everlearn.settings import Count, NonNegative, Probability, Section
@@ -60,5 +61,6 @@ class EWC(Strategy):
             ):
                 loss = total(method.loss(batch, method(batch.views)))
             gradients = torch.autograd.grad(loss, trainable(method), materialize_grads=True)
-            self.importance += flat(gradients).square().nan_to_num(0, 0) / self.options.batches
+            squares = averaged(flat(gradients)).square().nan_to_num(0, 0)
+            self.importance += squares / self.options.batches
         method.load_state_dict(before)  # those passes moved BatchNorm's statistics

@@ -1,13 +1,36 @@
-"""Distillation of the backbone's own features, from supervised continual learning."""
+"""Distillation of the backbone's own features."""
 
 from everlearn.errors import EverlearnError
-from everlearn.losses.contrastive import cosine_distance
+from everlearn.losses.contrastive import contrastive_alignment, cosine_distance
 from everlearn.losses.maps import pooled_outputs_distance
 from everlearn.methods.base import Method, Outputs, Terms, mean, same_views
-from everlearn.settings import NonNegative
+from everlearn.methods.heads import mlp
+from everlearn.settings import NonNegative, Width
 from everlearn.strategies.base import STRATEGIES
 from everlearn.strategies.past import Distilling
 from everlearn.views.images import LARGE_VIEWS
+
+ALIGNMENT_TEMPERATURE = 0.1
+
+
+@STRATEGIES.register("cassle-features")
+class CaSSLeOnFeatures(Distilling):
+    """CaSSLe's predictor, before the projector: released weights come without one."""
+
+    views = 1
+
+    class Options(Distilling.Options):
+        hidden: Width = 512
+        weight: NonNegative = 0.3
+
+    def __init__(self, method: Method, options: Options) -> None:
+        super().__init__(method, options)
+        self.predictor = mlp(method.backbone.width, options.hidden, method.backbone.width)
+
+    def distil(self, method: Method, outputs: Outputs, past: Outputs) -> Terms:
+        predicted = [self.predictor(outputs.features[0])]
+        distance = contrastive_alignment(predicted, past.features, ALIGNMENT_TEMPERATURE)
+        return {"distillation": self.options.weight * distance}
 
 
 @STRATEGIES.register("less-forget")

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from everlearn.data.collection import chunks
+from everlearn.distributed.batches import own
+from everlearn.distributed.team import size
 from everlearn.hardware import send
 from everlearn.views.feed import Feed
 from everlearn.views.geometry import resized_crop, to_pixels
@@ -52,6 +54,6 @@ class Reservoir(nn.Module):
         self, feed: Feed, count: int, offered: int, rng: np.random.Generator
     ) -> tuple[Tensor, list[Tensor]]:
         """Random slots, and fresh views of their images. None repeats unless too few are held."""
-        held = min(offered, len(self.pixels))
+        held, count = min(offered, len(self.pixels)), count + -count % size()
         slots = send(rng.choice(held, count, replace=count > held), self.pixels.device)
-        return slots, feed.augmentation(self.pixels[slots], np.ones(count), rng)
+        return slots, feed.augmentation(self.pixels[own(slots)], np.ones(count), rng)

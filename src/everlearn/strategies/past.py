@@ -1,6 +1,7 @@
 """The model as it stood when the task began, and strategies that learn from it."""
 
 from functools import cache
+from typing import ClassVar
 
 import torch
 
@@ -19,22 +20,27 @@ class Distilling(Strategy):
     The copy is rebuilt from the previous version, so it is never trained or saved.
     """
 
+    views: ClassVar[int] = LARGE_VIEWS
+    """How many the copy sees. Small crops would cost more passes, and say less about the past."""
+
     class Options(Section):
-        batch_statistics: bool = False
-        """Run the copy's BatchNorm in training mode, as CaSSLe's authors do. It is slower."""
+        batch_statistics: bool | None = None
+        """Run the copy's BatchNorm in training mode. Unset: as the backbone's runs, or the two
+        would differ even with the same weights."""
 
     def begin_task(self, method: Method, feed: Feed, has_past: bool) -> None:
         dtype = choose_dtype(feed.source.device)
-        frozen = cache(lambda part: frozen_copy(part, dtype, self.options.batch_statistics))
-        views = range(LARGE_VIEWS) if has_past else ()
+        chosen = self.options.batch_statistics
+        batch_statistics = not method.backbone.freeze_statistics if chosen is None else chosen
+        frozen = cache(lambda part: frozen_copy(part, dtype, batch_statistics))
+        views = range(self.views) if has_past else ()
         self._branches = [tuple(map(frozen, method.branch(view))) for view in views]
 
     def loss(self, method: Method, batch: Batch, outputs: Outputs) -> Terms:
         if not self._branches:
             return {}
-        # Small crops are left out: they would cost more passes, and say less about the past.
         with torch.no_grad():
-            past = run_branches(self._branches.__getitem__, batch.large_views)
+            past = run_branches(self._branches.__getitem__, batch.views[: self.views])
         return self.distil(method, outputs, past)
 
     def distil(self, method: Method, outputs: Outputs, past: Outputs) -> Terms:

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn.encoders.freezing import frozen_copy
-from everlearn.hardware import choose_dtype, mixed_precision
+from everlearn.encoders.images import backbone_encoder
 from everlearn.losses.redundancy import invariance
 from everlearn.methods.base import Method, Outputs, Terms
 from everlearn.settings import NonNegative, Positive, Section, Width
@@ -80,12 +79,10 @@ class DarkExperienceReplay(Rehearsing):
 
     @torch.no_grad()
     def end_task(self, method: Method, feed: Feed) -> None:
-        device = feed.source.device
-        backbone = frozen_copy(method.backbone, choose_dtype(device))
+        encoder = backbone_encoder(method.backbone)
         for slots in self.remember(feed).split(IMAGES_PER_COPY):
-            with mixed_precision(device, choose_dtype(device)):
-                images = self.reservoir.pixels[slots].permute(0, 3, 1, 2) / 255
-                self.features[slots] = backbone(images).float()
+            images = self.reservoir.pixels[slots].permute(0, 3, 1, 2) / 255
+            self.features[slots] = encoder.embed_images(images)
 
 
 @STRATEGIES.register("lump")

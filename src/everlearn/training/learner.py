@@ -26,10 +26,12 @@ def architecture_of(settings: Settings) -> Architecture:
         "resize": settings.test_resize,
         "mean": settings.mean,
         "std": settings.std,
+        **settings.resizing,
     }
     assert settings.backbone is not None
     return Architecture(
         name=settings.backbone,
+        config=settings.backbone_config,
         stem_padding=settings.stem_padding,
         preprocessing=Preprocessing.parse(preprocessing),
     )
@@ -38,18 +40,18 @@ def architecture_of(settings: Settings) -> Architecture:
 class Learner(nn.Module):
     """Everything that a version stores."""
 
-    def __init__(self, settings: Settings, released_weights: bool = True, classes: int = 0) -> None:
-        """With `classes`, it has an online probe for that many."""
+    def __init__(self, settings: Settings, start: Path | None = None, classes: int = 0) -> None:
+        """Its backbone is the encoder at `start`. With `classes`, it has an online probe."""
         super().__init__()
         method_type, strategy_type = METHODS[settings.method], STRATEGIES[settings.strategy]
         with seeded(settings.seed, METHOD_SEED):
-            backbone = Backbone(architecture_of(settings), released_weights)
+            backbone = Backbone.load(start) if start else Backbone(architecture_of(settings))
             backbone.freeze_statistics = bool(settings.freeze_statistics)
+            backbone.train_only(settings.trained_blocks or 0)
             if settings.optimizer.backbone_lr_scale is not None:
                 set_rate(backbone, settings.optimizer.backbone_lr_scale)
             self.method = method_type(backbone, method_type.Options.parse(settings.method_options))
             self.probe = OnlineProbe(backbone.width, classes) if classes else None
-        self.image_size = backbone.architecture.preprocessing.size
         if self.probe is not None:
             set_rate(self.probe, settings.probe.lr / settings.optimizer.lr, decays=False)
         with seeded(settings.seed, STRATEGY_SEED):

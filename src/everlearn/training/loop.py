@@ -12,9 +12,12 @@ from typing import Any
 
 import torch
 
+from everlearn.distributed.batches import averaged
+from everlearn.distributed.team import agreed
 from everlearn.errors import Diverged
 from everlearn.evaluation.health import collapse_message, measure_health
 from everlearn.progress import duration, log, progress
+from everlearn.training.metrics import metrics_log
 from everlearn.training.run import Checkpoint, Run
 from everlearn.training.trainer import Trainer
 
@@ -58,14 +61,16 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, save_every
     """Carry on from the version's checkpoint, if any. Returns the seconds spent training."""
     good = run.read_checkpoint(version) or Checkpoint(0, 0.0, trainer.snapshot())
     trainer.restore(good.state)
-    run.rewind_metrics(version, good.step)
     forecast.steps_left -= good.step
     batch_size, saved_at = trainer.feed.batch_size, time.monotonic()
     bad_steps: list[int] = []
     warned, length = False, WINDOW - good.step % WINDOW if good.step else FIRST_WINDOW
 
     title, total = f"Version {version}", trainer.steps * batch_size
-    with progress(title, total, "images", done=good.step * batch_size) as reach:
+    with (
+        progress(title, total, "images", done=good.step * batch_size) as reach,
+        metrics_log(run, version, good.step) as log_line,
+    ):
 
         def after_step(step: int) -> None:
             reach((step + 1) * batch_size)
@@ -87,15 +92,17 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, save_every
                     warned = True
                 state = trainer.snapshot()
                 seconds = good.seconds + time.monotonic() - started
-                run.log({"version": version, "step": window.stop, "seconds": seconds, **record})
-                length = _next_length(window, seconds - good.seconds)
+                log_line({"version": version, "step": window.stop, "seconds": seconds, **record})
+                length = agreed(_next_length(window, seconds - good.seconds))
                 good = Checkpoint(window.stop, seconds, state)
                 if time.monotonic() - saved_at >= save_every:
                     run.write_checkpoint(version, good)
                     saved_at = time.monotonic()
-        except (KeyboardInterrupt, Diverged):
+        except (KeyboardInterrupt, Diverged, RuntimeError):  # the last: a process was lost
             run.write_checkpoint(version, good)
             raise
+    if good.seconds >= save_every:  # measuring the version may take long too
+        run.write_checkpoint(version, good)
     return good.seconds
 
 
@@ -123,7 +130,7 @@ def _run_window(
         history.append(torch.stack(list(terms.values())))
         after_step(step)
 
-    values = torch.stack(history).cpu()
+    values = averaged(torch.stack(history)).cpu()
     for step, finite in zip(steps, values.isfinite().all(1), strict=True):
         if not finite:
             raise NonFiniteStep(step)

@@ -13,7 +13,9 @@ from torch import Tensor
 
 from everlearn import storage
 from everlearn.data.collection import Skipped
+from everlearn.distributed.team import is_leader
 from everlearn.errors import EverlearnError
+from everlearn.evaluation.shift import Summary
 from everlearn.settings import Section, Settings
 from everlearn.storage import Format, PathLike
 
@@ -21,7 +23,15 @@ RUN_FORMAT = Format(
     "everlearn run",
     "run.json",
     version=1,
-    entries=("settings.yaml", "metrics.jsonl", "report.html", "versions", "scores", "pending"),
+    entries=(
+        "settings.yaml",
+        "metrics.jsonl",
+        "report.html",
+        "versions",
+        "scores",
+        "pending",
+        "tensorboard",
+    ),
 )
 
 
@@ -49,9 +59,9 @@ class Task(Section):
     def steps(self) -> int:
         return self.epochs * (self.images // self.batch_size)
 
-    def describe(self, is_first: bool) -> str:
+    def describe(self, has_past: bool) -> str:
         settings = self.settings
-        how = settings.method if is_first else f"{settings.method} with {settings.strategy}"
+        how = f"{settings.method} with {settings.strategy}" if has_past else settings.method
         return (
             f"{how} on {self.images:,} images of {self.data} ({settings.backbone}, "
             f"{settings.image_size} px, {self.epochs} epochs, batch {self.batch_size})"
@@ -68,6 +78,14 @@ class Experiment(Section):
     published: float | None
 
 
+class Watched(Section):
+    """A labelled set that every new version is scored on."""
+
+    name: str
+    location: str
+    label_column: str | None
+
+
 class Plan(Section):
     requested: Settings
     """The settings before any was chosen from the data. Updates start from these."""
@@ -75,6 +93,7 @@ class Plan(Section):
     classes: list[str]
     """By number, if labels are used."""
     experiment: Experiment | None = None
+    watched: list[Watched] = []  # noqa: RUF012 - pydantic copies defaults
 
     @property
     def scored_versions(self) -> list[int]:
@@ -139,6 +158,14 @@ class Run:
     def summary_path(self, version: int) -> Path:
         return self.version_folder(version) / "summary.json"
 
+    def statistics_path(self, version: int) -> Path:
+        return self.version_folder(version) / "statistics.safetensors"
+
+    def statistics(self, version: int) -> Summary | None:
+        """Of the images that a version learnt from, as it sees them."""
+        path = self.statistics_path(version)
+        return Summary(**storage.read_tensors(path)) if path.exists() else None
+
     def scores_path(self, version: int) -> Path:
         """Version 0 is the network before any training."""
         return self.folder / "scores" / f"{version}.json"
@@ -147,6 +174,8 @@ class Run:
         return self.pending / f"checkpoint-{version}.safetensors"
 
     def write_checkpoint(self, version: int, checkpoint: Checkpoint) -> None:
+        if not is_leader():
+            return
         place = torch.tensor([checkpoint.step, checkpoint.seconds], dtype=torch.float64)
         storage.write_tensors(self.checkpoint_path(version), {"place": place, **checkpoint.state})
 
@@ -173,12 +202,6 @@ class Run:
             with suppress(ValueError):  # a kill can tear the last line
                 records.append(json.loads(line))
         return records
-
-    def rewind_metrics(self, version: int, step: int) -> None:
-        """Forget the steps that are about to be taken again."""
-        self.write_metrics(
-            [m for m in self.metrics() if (m["version"], m["step"]) <= (version, step)]
-        )
 
     def write_metrics(self, records: list[dict[str, Any]]) -> None:
         storage.write_text(self._metrics, "".join(json.dumps(record) + "\n" for record in records))

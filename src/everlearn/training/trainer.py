@@ -1,10 +1,15 @@
 """One training step, and all the state that it changes."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
+from everlearn.distributed import team
+from everlearn.distributed.batches import with_averaged_gradients
+from everlearn.encoders.anatomy import ATTENTION
+from everlearn.encoders.attention import fastest_attention
 from everlearn.hardware import choose_dtype, keep_freed_memory, mixed_precision, seeded
 from everlearn.methods.base import Outputs, Terms, total
 from everlearn.settings import OptimizerSettings
@@ -12,9 +17,25 @@ from everlearn.storage import under
 from everlearn.training.learner import Learner
 from everlearn.training.optimizers import build_optimizer, optimizer_state, restore_optimizer
 from everlearn.training.schedules import learning_rate, peak_rate
-from everlearn.views.feed import Feed
+from everlearn.views.feed import Batch, Feed
 
 State = dict[str, Tensor]
+
+
+class _Losses(nn.Module):
+    """A step's whole forward pass, as the one call that DistributedDataParallel needs."""
+
+    def __init__(self, learner: Learner) -> None:
+        super().__init__()
+        self.learner = learner
+
+    def forward(self, batch: Batch) -> tuple[Terms, Outputs]:
+        method, strategy, probe = self.learner.method, self.learner.strategy, self.learner.probe
+        outputs = method(batch.views)
+        terms = method.loss(batch, outputs) | strategy.loss(method, batch, outputs)
+        if probe is not None and probe.feed:
+            terms["probe"] = probe.loss(method.backbone, batch.step)
+        return terms, outputs
 
 
 class Trainer:
@@ -29,6 +50,8 @@ class Trainer:
         self.dtype = choose_dtype(self.device)
         self.model = learner.train()
         self.optimizer = build_optimizer(learner, settings)
+        self._attends = any(ATTENTION.search(name) for name, _ in learner.named_modules())
+        self._losses = with_averaged_gradients(_Losses(learner))
 
     def learning_rate(self, step: int) -> float:
         feed = self.feed
@@ -46,12 +69,9 @@ class Trainer:
         with (
             seeded(self.feed.seed, self.feed.task, step, device=self.device),
             mixed_precision(self.device, self.dtype),
+            fastest_attention(self.device, self.dtype) if self._attends else nullcontext(),
         ):
-            outputs = self.method(batch.views)
-            terms = self.method.loss(batch, outputs)
-            terms |= self.strategy.loss(self.method, batch, outputs)
-            if self.probe is not None and self.probe.feed:
-                terms["probe"] = self.probe.loss(self.method.backbone, step)
+            terms, outputs = self._losses(batch)
         loss = total(terms)
         loss.backward()
         self.optimizer.step()
@@ -66,7 +86,9 @@ class Trainer:
     def snapshot(self) -> State:
         state = dict(self.model.state_dict(prefix="model."))
         state |= {f"optimizer.{key}": t for key, t in optimizer_state(self.optimizer).items()}
-        return {key: tensor.clone() for key, tensor in state.items()}
+        # A GPU that waits for a lost process copies nothing more, not even for a checkpoint.
+        home = torch.device("cpu") if team.size() > 1 else self.device
+        return {key: tensor.to(home, copy=True) for key, tensor in state.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self.model.load_state_dict(under("model.", state))

@@ -1,11 +1,13 @@
 """The batches of one task. Each is a function of (seed, task, step), so none needs saving."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from torch import Tensor
 
 from everlearn.data.source import Source
+from everlearn.distributed.batches import own
 from everlearn.hardware import send
 from everlearn.views.images import LARGE_VIEWS, Augmentation
 
@@ -15,6 +17,7 @@ ORDER, VIEWS = range(2)
 @dataclass(frozen=True)
 class Batch:
     views: list[Tensor]
+    """Of this process's share of the images. The labels are everyone's."""
     labels: Tensor
     """Class numbers, or -1. Self-supervised methods never read them."""
     rng: np.random.Generator
@@ -42,7 +45,7 @@ class Feed:
     """Each image's text, which then takes the place of its second view."""
 
     def __post_init__(self) -> None:
-        self._shuffled = (-1, self.rows)
+        self._order = lru_cache(2)(self._shuffle)  # two, since the next step is read ahead
 
     @property
     def steps_per_epoch(self) -> int:
@@ -50,16 +53,17 @@ class Feed:
 
     def rows_at(self, step: int) -> np.ndarray:
         epoch, place = divmod(step, self.steps_per_epoch)
-        if self._shuffled[0] != epoch:
-            rng = np.random.default_rng([self.seed, self.task, ORDER, epoch])
-            self._shuffled = (epoch, rng.permutation(self.rows))
-        return self._shuffled[1][place * self.batch_size : (place + 1) * self.batch_size]
+        return self._order(epoch)[place * self.batch_size : (place + 1) * self.batch_size]
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        return np.random.default_rng([self.seed, self.task, ORDER, epoch]).permutation(self.rows)
 
     def batch(self, step: int) -> Batch:
         rows = self.rows_at(step)
         rng = np.random.default_rng([self.seed, self.task, VIEWS, step])
-        views = self.augmentation(self.source.take(rows), self.source.aspects[rows], rng)
+        pixels = self.source.take(own(rows), then=own(self.rows_at(step + 1)))
+        views = self.augmentation(pixels, self.source.aspects[rows], rng)
         if self.tokens is not None:
-            views[1:2] = [send(self.tokens[rows], self.source.device)]
+            views[1:2] = [send(self.tokens[own(rows)], self.source.device)]
         labels = send(self.labels[rows], self.source.device)
         return Batch(views, labels, rng, step, step // self.steps_per_epoch)

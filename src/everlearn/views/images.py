@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from everlearn.distributed.batches import own
 from everlearn.hardware import send
-from everlearn.settings import ViewSettings
+from everlearn.settings import Settings, ViewSettings
 from everlearn.views import colour, geometry
 
 LARGE_VIEWS = 2
@@ -29,6 +30,10 @@ class Draw:
     sigma: np.ndarray
     solarise: np.ndarray
 
+    def own_share(self) -> "Draw":
+        arrays = {name: own(values) for name, values in vars(self).items() if name != "size"}
+        return Draw(self.size, **arrays)
+
 
 @dataclass(frozen=True)
 class Augmentation:
@@ -37,6 +42,11 @@ class Augmentation:
     only: int | None = None
     """Make this one view, not all of them."""
 
+    @classmethod
+    def of(cls, settings: Settings) -> "Augmentation":
+        assert settings.image_size is not None
+        return cls(settings.views, settings.views.size or settings.image_size)
+
     @property
     def small_size(self) -> int:
         return max(LEAST_SIZE, round(self.size * self.settings.small_crop_side))
@@ -44,11 +54,13 @@ class Augmentation:
     def __call__(
         self, pixels: Tensor, aspects: np.ndarray, rng: np.random.Generator
     ) -> list[Tensor]:
-        """Views of uint8 N×side×side×3 pictures, each N×3×size×size in 0..1."""
+        """Views of uint8 N×side×side×3 pictures, each N×3×size×size in 0..1.
+
+        `aspects` are the whole batch's, and `pixels` this process's share of it.
+        """
         views = range(LARGE_VIEWS + self.settings.small_crops) if self.only is None else [self.only]
-        return [
-            self.apply(pixels, self.draw(aspects, pixels.shape[1], view, rng)) for view in views
-        ]
+        draws = [self.draw(aspects, pixels.shape[1], view, rng) for view in views]
+        return [self.apply(pixels, draw.own_share()) for draw in draws]
 
     def draw(self, aspects: np.ndarray, side: int, view: int, rng: np.random.Generator) -> Draw:
         settings, count = self.settings, len(aspects)

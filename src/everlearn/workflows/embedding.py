@@ -1,11 +1,14 @@
 """embed: vectors to a file, a chunk at a time."""
 
+import heapq
 import json
 import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +16,29 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from everlearn import storage
-from everlearn.data.collection import Reader, Skipped, chunks, warn_of_skipped
+from everlearn.data.collection import (
+    Collection,
+    Reader,
+    Skipped,
+    check_something_read,
+    chunks,
+    warn_of_skipped,
+)
 from everlearn.data.opening import Data, open_data
+from everlearn.data.vectors import EMBEDDING, MADE_BY, as_column, as_text
+from everlearn.distributed import team
+from everlearn.distributed.batches import own
+from everlearn.distributed.team import led
+from everlearn.encoders.anatomy import digest
+from everlearn.encoders.base import Encoder
 from everlearn.errors import EverlearnError
 from everlearn.storage import PathLike
 from everlearn.workflows.models import Model, load
 
 ROWS_PER_GROUP = 4096
 
+Outcome = tuple[int, np.ndarray | Skipped]
+"""A row and its vector. Items that were skipped come after the last row."""
 Chunks = Iterator[tuple[list[str], np.ndarray]]
 
 
@@ -34,12 +52,14 @@ class EmbedResult:
     items_per_second: float
 
 
+@led
 def embed(
     model: Model,
     data: Data,
     out: PathLike,
     *,
     branch: int | None = None,
+    devices: int | None = None,
     text_column: str | None = None,
     overwrite: bool = False,
 ) -> EmbedResult:
@@ -55,19 +75,50 @@ def embed(
     if collection.location and Path(collection.location).resolve() == path.resolve():
         raise EverlearnError(f"{path} is the input. Choose another --out.")
 
-    started, reader = time.monotonic(), Reader(collection, encoder.prepare)
-    parts = (
-        ([collection.ids[row] for row in rows], vectors.numpy())
-        for rows, vectors in encoder.stream(reader)
-    )
-    with storage.atomic(path) as draft:
+    started = time.monotonic()
+    skipped: list[Skipped] = []
+    request = (model, data, branch, text_column, _task_digest(encoder, collection))
+    with storage.atomic(path) as draft, team.helped(_help, *request):
+        parts = _everyones_chunks(encoder, collection, skipped)
         if ids_path:
             storage.write_text(ids_path, json.dumps(_write_npy(draft, parts), indent=0))
         else:
-            _write_parquet(draft, parts, max(1, ROWS_PER_GROUP // encoder.chunk_size))
-    warn_of_skipped(reader.skipped)
-    count = len(collection) - len(reader.skipped)
-    return EmbedResult(path, ids_path, count, reader.skipped, count / (time.monotonic() - started))
+            _write_parquet(draft, parts, encoder)
+    warn_of_skipped(skipped)
+    count = len(collection) - len(skipped)
+    return EmbedResult(path, ids_path, count, skipped, count / (time.monotonic() - started))
+
+
+def _help(model: Model, data: Data, branch: int | None, text_column: str | None, task: str) -> None:
+    encoder = load(model, branch=branch)
+    collection = open_data(data, encoder.modality, text_column=text_column)
+    if _task_digest(encoder, collection) != task:
+        raise EverlearnError("The processes see different data or models. Let neither change.")
+    team.collected(_own_outcomes(encoder, collection))
+
+
+def _task_digest(encoder: Encoder, collection: Collection) -> str:
+    """Processes name items by row, so they must all have the same list."""
+    return digest(encoder.identity, json.dumps(list(collection.ids))) if team.members() > 1 else ""
+
+
+def _own_outcomes(encoder: Encoder, collection: Collection) -> Iterator[list[Outcome]]:
+    """This process's share, a chunk at a time."""
+    rows = own(range(len(collection)))
+    reader = Reader(collection.select(rows), encoder.prepare, may_be_empty=True)
+    for places, vectors in encoder.stream(reader):
+        yield [(rows[place], vector) for place, vector in zip(places, vectors.numpy(), strict=True)]
+    yield [(len(collection), item) for item in reader.skipped]
+
+
+def _everyones_chunks(encoder: Encoder, collection: Collection, skipped: list[Skipped]) -> Chunks:
+    shares = map(chain.from_iterable, team.collected(_own_outcomes(encoder, collection)))
+    for chunk in chunks(heapq.merge(*shares, key=itemgetter(0)), encoder.chunk_size):
+        skipped += [outcome for _, outcome in chunk if isinstance(outcome, Skipped)]
+        if done := [(row, outcome) for row, outcome in chunk if isinstance(outcome, np.ndarray)]:
+            rows, vectors = zip(*done, strict=True)
+            yield [collection.ids[row] for row in rows], np.stack(vectors)
+    check_something_read(collection, skipped)
 
 
 def _write_npy(path: Path, parts: Chunks) -> list[str]:
@@ -85,14 +136,12 @@ def _write_npy(path: Path, parts: Chunks) -> list[str]:
     return written
 
 
-def _write_parquet(path: Path, parts: Chunks, parts_per_group: int) -> None:
+def _write_parquet(path: Path, parts: Chunks, encoder: Encoder) -> None:
     with ExitStack() as stack:
-        writer = None
-        for group in chunks(parts, parts_per_group):
+        writer, made_by = None, {MADE_BY: encoder.identity}
+        for group in chunks(parts, max(1, ROWS_PER_GROUP // encoder.chunk_size)):
             vectors = np.concatenate([part for _, part in group])
-            # A file name that is not valid Unicode has no other form in Parquet.
-            ids = [name.encode(errors="backslashreplace") for part, _ in group for name in part]
-            embedding = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-            table = pa.table({"id": pa.array(ids, pa.string()), "embedding": embedding})
+            ids = as_text(name for part, _ in group for name in part)
+            table = pa.table({"id": ids, EMBEDDING: as_column(vectors)}, metadata=made_by)
             writer = writer or stack.enter_context(pq.ParquetWriter(path, table.schema))
             writer.write_table(table)

@@ -1,10 +1,13 @@
 """evaluate: how good an encoder's vectors are."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 import numpy as np
+import torch
 
 from everlearn.data.collection import Collection, Reader, Skipped, warn_of_skipped
+from everlearn.data.layouts import Landmarks, open_landmarks
 from everlearn.data.opening import Data, open_data, warn_of_overlap
 from everlearn.data.splits import (
     class_names,
@@ -16,11 +19,21 @@ from everlearn.encoders.base import Embedded, Encoder
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.health import collapse_message, measure_health
 from everlearn.evaluation.probes import Probe, describe, percent, percent_by_group
+from everlearn.evaluation.retrieval import (
+    REVISITED,
+    Scores,
+    rankings,
+    score_by_label,
+    score_revisited,
+)
 from everlearn.progress import log
+from everlearn.registry import unknown_name
 from everlearn.settings import Vote
+from everlearn.storage import is_path
 from everlearn.workflows.models import Model, load
 
 HEALTH_SAMPLE = 4096
+PROTOCOLS = ("knn", "linear", "retrieval", "revisited")
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,8 @@ class Evaluation:
     protocol_description: str
     accuracy: float | None
     mean_class_accuracy: float | None
+    retrieval: dict[str, Scores] | None
+    """mAP and precision at k: under `labels`, or under `easy`, `medium` and `hard`."""
     train_count: int
     test_count: int
     skipped: list[Skipped]
@@ -47,13 +62,25 @@ def evaluate(
     label_fraction: float = 1.0,
     k: int | None = None,
     temperature: float | None = None,
+    crop: bool = True,
     text_column: str | None = None,
     label_column: str | None = None,
 ) -> Evaluation:
-    """Fit a probe on `train` and score `test`. Without `test`, measure what needs no labels."""
+    """Fit a probe on `train` and score `test`. Without `test`, measure what needs no labels.
+
+    For retrieval, `train` is searched and `test` holds the queries.
+    """
+    if protocol not in PROTOCOLS:
+        raise unknown_name("protocol", protocol, PROTOCOLS)
+    if protocol == "revisited":
+        if test is not None or not is_path(train):
+            raise EverlearnError("--protocol revisited takes only --train, the data set's folder.")
+        return _revisited(open_landmarks(Path(train).expanduser(), crop), load(model), crop)
+    if protocol == "retrieval" and test is None:
+        raise EverlearnError("--protocol retrieval needs queries. Give them as --test.")
     encoder = load(model)
     changes = {name: v for name, v in (("k", k), ("temperature", temperature)) if v is not None}
-    probe = Probe(protocol, Vote.parse(encoder.vote.model_dump() | changes))
+    vote = Vote.parse(encoder.vote.model_dump() | changes)
     columns = {"text_column": text_column, "label_column": label_column}
     known = open_data(train, encoder.modality, split="train", **columns)
     if test is None:
@@ -67,15 +94,34 @@ def evaluate(
     names = class_names(known.labels)
     _check_classes(names, class_names(unknown.labels), known.name, unknown.name)
     bank, queries = encoder.embed_all(known), encoder.embed_all(unknown)
-    predicted = probe.predict(
+    labels = class_numbers(known.labels, names)[bank.rows]
+    description = describe(protocol, vote, shots, label_fraction)
+    if protocol == "retrieval":
+        ranked = rankings(bank.vectors, queries.vectors, vote.metric)
+        scores = score_by_label(ranked, labels, class_numbers(unknown.labels, names)[queries.rows])
+        result = _evaluation(protocol, description, bank, unread + queries.skipped, None)
+        return replace(result, retrieval={"labels": scores}, test_count=len(queries.rows))
+    predicted = Probe(protocol, vote).predict(
         bank.vectors.to(encoder.device),
-        class_numbers(known.labels, names)[bank.rows],
+        labels,
         queries.vectors.to(encoder.device),
     )
     truth = np.array(unknown.labels)[queries.rows]
-    description = describe(protocol, probe.vote, shots, label_fraction)
     outcome = (truth, np.array(names)[predicted] == truth)
     return _evaluation(protocol, description, bank, unread + queries.skipped, outcome)
+
+
+def _revisited(landmarks: Landmarks, encoder: Encoder, crop: bool) -> Evaluation:
+    # The ground truth counts rows, so an unreadable image is an error.
+    queries, database = (
+        torch.from_numpy(encoder.encode(part)) for part in (landmarks.queries, landmarks.database)
+    )
+    ranked = list(rankings(database, queries, "cosine"))
+    scores = {name: score_revisited(ranked, landmarks.truth, name) for name in REVISITED}
+    description = f"the revisited protocols, with {'cropped' if crop else 'whole'} queries"
+    bank = Embedded(database, list(range(len(database))), [])
+    result = _evaluation("revisited", description, bank, [], None)
+    return replace(result, retrieval=scores, test_count=len(queries))
 
 
 def _few_readable(
@@ -111,6 +157,7 @@ def _evaluation(
         protocol_description=description,
         accuracy=percent(outcome[1]) if outcome else None,
         mean_class_accuracy=float(np.mean(percent_by_group(*outcome))) if outcome else None,
+        retrieval=None,
         train_count=len(bank.rows),
         test_count=len(outcome[0]) if outcome else 0,
         skipped=skipped,

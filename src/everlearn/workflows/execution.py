@@ -1,15 +1,17 @@
 """Carry out whatever a run's plan still lacks. Every training verb ends here."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from everlearn import storage
-from everlearn.data.splits import spaced
+from everlearn.distributed import team
 from everlearn.encoders.images import backbone_encoder
-from everlearn.evaluation.health import collapse_message, measure_health
+from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.progress import log
+from everlearn.recipes.automatic import shareable
 from everlearn.training.learner import Learner
 from everlearn.training.loop import Forecast, fit
 from everlearn.training.run import Plan, Run
@@ -17,9 +19,9 @@ from everlearn.training.trainer import Trainer
 from everlearn.views.feed import Feed
 from everlearn.views.images import Augmentation
 from everlearn.workflows.scoring import probe_rows, score
-from everlearn.workflows.staging import CANVAS, PLAIN, Staged
+from everlearn.workflows.staging import CANVAS, Staged
+from everlearn.workflows.versions import write_version
 
-HEALTH_SAMPLE = 1024
 PROBE_STREAM = 2**20  # added to the task, so that the online probe has draws of its own
 
 
@@ -52,74 +54,82 @@ class _Work:
 
     def train(self, version: int) -> None:
         run, task = self.run, self.plan.tasks[version - 1]
-        learner, staged = self._starting_learner(version), Staged.open(run.pending / "train")
-        settings, device = task.settings, choose_device()
-        views = Augmentation(settings.views, learner.image_size)
-        rows = np.flatnonzero(staged.versions == version)
-        source = staged.source(CANVAS, device)
+        if task.batch_size % team.members():
+            raise EverlearnError(
+                f"The batch of {task.batch_size} cannot be shared by {team.members()} processes. "
+                "Use a number of them that divides it."
+            )
+        learner = self.starting_learner(version)
+        before = backbone_encoder(learner.method.backbone) if self._start(version) else None
+        with team.helped(_help, self, version):
+            seconds = self.learn(learner, version)
+        write_version(run, self.plan, version, learner, before, seconds)
+        storage.remove(run.checkpoint_path(version))
+
+    def _start(self, version: int) -> Path | None:
+        """The encoder that a version starts from. Released weights are version 0."""
+        folder = self.run.version_folder(version - 1)
+        return folder if version > 1 or folder.exists() else None
+
+    def starting_learner(self, version: int) -> Learner:
+        """Each task starts from what is on disk, so one process and many give the same result."""
+        settings = self.plan.tasks[version - 1].settings
+        learner = Learner(settings, self._start(version), self.plan.probe_classes(version))
+        is_carried = not self._start(version)
+        if version > 1:
+            is_same = self.plan.tasks[version - 2].settings.strategy == settings.strategy
+            is_carried = learner.load(self.run.version_folder(version - 1), with_strategy=is_same)
+        if learner.strategy.remembers and not is_carried:
+            log.warning(
+                f"{settings.strategy} protects only the tasks that it was in use for, with these "
+                "options: this one and later ones. cassle-features protects what came before."
+            )
+        return learner
+
+    def learn(self, learner: Learner, version: int) -> float:
+        """The part that every process shares. Returns the seconds spent training."""
+        task = self.plan.tasks[version - 1]
+        feed, settings = self._feed(learner, version), task.settings
+        has_past = self._start(version) is not None
+        learner.begin_task(feed, has_past)
+        if version == 1 and self.twin:
+            seconds = self._borrow_first_task(learner, self.twin)
+        else:
+            where = feed.source.device.type + f" × {team.size()}" * (team.size() > 1)
+            log.info(f"Version {version}: {task.describe(has_past)}, on {where}.")
+            trainer = Trainer(learner, feed, settings.optimizer, task.epochs)
+            seconds = fit(trainer, self.run, version, self.forecast, settings.checkpoint_seconds)
+        learner.strategy.end_task(learner.method, feed)
+        return seconds
+
+    def _feed(self, learner: Learner, version: int) -> Feed:
+        task, staged = self.plan.tasks[version - 1], Staged.open(self.run.pending / "train")
         feed = Feed(
-            source,
-            rows,
+            staged.source(CANVAS, choose_device()),
+            np.flatnonzero(staged.versions == version),
             staged.labels,
-            views,
+            Augmentation.of(task.settings),
             task.batch_size,
-            settings.seed,
+            task.settings.seed,
             version,
             staged.tokens,
         )
         if learner.probe is not None:
-            labelled = probe_rows(staged, settings)
+            labelled = probe_rows(staged, task.settings)
             learner.probe.feed = replace(
                 feed,
                 rows=labelled,
-                augmentation=replace(views, only=1),
-                batch_size=min(task.batch_size, len(labelled)),
+                augmentation=replace(feed.augmentation, only=1),
+                batch_size=shareable(min(task.batch_size, len(labelled))),
                 task=version + PROBE_STREAM,
                 tokens=None,
             )
-
-        learner.begin_task(feed, has_past=version > 1)
-        if version == 1 and self.twin:
-            seconds = self._borrow_first_task(learner, self.twin)
-        else:
-            log.info(
-                f"Version {version}: {task.describe(is_first=version == 1)}, on {device.type}."
-            )
-            trainer = Trainer(learner, feed, settings.optimizer, task.epochs)
-            seconds = fit(trainer, run, version, self.forecast, settings.checkpoint_seconds)
-        learner.strategy.end_task(learner.method, feed)
-
-        sample = rows[spaced(len(rows), HEALTH_SAMPLE)]
-        encoder = backbone_encoder(learner.method.backbone)
-        if (
-            health := measure_health(encoder.embed_source(staged.source(PLAIN, device), sample))
-        ).collapsed:
-            log.warning(collapse_message(health))
-        with storage.atomic(run.version_folder(version)) as draft:
-            learner.save(draft)
-            summary = {"train_seconds": seconds, **asdict(health)}
-            storage.write_json(draft / run.summary_path(version).name, summary)
-        storage.remove(run.checkpoint_path(version))
-
-    def _starting_learner(self, version: int) -> Learner:
-        """Each task starts from what is on disk, so one process and many give the same result."""
-        settings = self.plan.tasks[version - 1].settings
-        is_fresh = version == 1 and not self.run.checkpoint_path(version).exists()
-        learner = Learner(settings, is_fresh, self.plan.probe_classes(version))
-        if version > 1:
-            before = self.plan.tasks[version - 2].settings
-            is_same = before.strategy == settings.strategy
-            is_carried = learner.load(self.run.version_folder(version - 1), with_strategy=is_same)
-            if learner.strategy.remembers and not is_carried:
-                log.warning(
-                    f"{settings.strategy} kept nothing of earlier tasks with these options, so it "
-                    "protects only this task and later ones. Pass --strategy to train as well."
-                )
-        return learner
+        return feed
 
     def _borrow_first_task(self, learner: Learner, twin: Run) -> float:
         learner.load(twin.version_folder(1), with_strategy=False)
-        self.run.write_metrics([line for line in twin.metrics() if line["version"] == 1])
+        if team.is_leader():
+            self.run.write_metrics([line for line in twin.metrics() if line["version"] == 1])
         self.forecast.steps_left -= self.plan.tasks[0].steps
         return float(storage.read_json(twin.summary_path(1))["train_seconds"])
 
@@ -131,7 +141,7 @@ class _Work:
                 run.scores_path(version), storage.read_json(self.twin.scores_path(version))
             )
             return
-        learner = Learner(settings, version == 0, self.plan.probe_classes(version))
+        learner = Learner(settings, self._start(version + 1), self.plan.probe_classes(version))
         if version:
             learner.load(run.version_folder(version), with_strategy=False)
         # The online probe has learnt nothing before training, and nothing of another data set.
@@ -151,3 +161,9 @@ class _Work:
         storage.write_json(run.scores_path(version), scores)
         name = f"Version {version}" if version else "Before training"
         log.info(f"{name}: {np.mean(scores['accuracy']):.1f}% by {scores['description']}.")
+
+
+def _help(work: _Work, version: int) -> None:
+    if not work.run.pending.exists():
+        raise EverlearnError(f"{work.run.folder} must be on a disk that every machine shares.")
+    work.learn(work.starting_learner(version), version)

@@ -7,6 +7,7 @@ from typing import Any
 
 from everlearn import storage
 from everlearn.data.opening import Data
+from everlearn.distributed.team import led
 from everlearn.errors import EverlearnError
 from everlearn.recipes.loading import given, load_settings
 from everlearn.storage import PathLike
@@ -16,6 +17,7 @@ from everlearn.workflows.results import ExperimentResult
 from everlearn.workflows.sweeps import SweepResult, start_sweep
 
 
+@led
 def experiment(
     recipe: PathLike,
     train: Data,
@@ -35,6 +37,7 @@ def experiment(
     transfer_train: Data | None = None,
     transfer_test: Data | None = None,
     seed: int | str | Sequence[int] | None = None,
+    devices: int | None = None,
     settings: Mapping[str, Any] | None = None,
     label_column: str | None = None,
     overwrite: bool = False,

@@ -1,12 +1,13 @@
 """train, update and resume."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from everlearn import storage
 from everlearn.data.columns import ColumnChoice
 from everlearn.data.opening import Data
+from everlearn.distributed.team import led
 from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.progress import log
@@ -16,6 +17,7 @@ from everlearn.settings import Settings, merge
 from everlearn.storage import PathLike
 from everlearn.strategies import STRATEGIES
 from everlearn.training.run import RUN_FORMAT, Plan, Run
+from everlearn.workflows.comparing import watched_sets
 from everlearn.workflows.execution import finish, is_finished
 from everlearn.workflows.results import (
     ExperimentResult,
@@ -23,11 +25,13 @@ from everlearn.workflows.results import (
     experiment_result,
     train_result,
 )
-from everlearn.workflows.staging import new_run
+from everlearn.workflows.staging import check_learner, keep_released_weights, new_run
+from everlearn.workflows.stretches import Past
 from everlearn.workflows.sweeps import SWEEP_FORMAT, SweepResult, resume_sweep
 from everlearn.workflows.task_data import TaskData
 
 
+@led
 def train(
     data: Data,
     out: PathLike,
@@ -40,6 +44,8 @@ def train(
     batch_size: int | None = None,
     image_size: int | None = None,
     seed: int | None = None,
+    watch: PathLike | Sequence[PathLike] | None = None,
+    devices: int | None = None,
     settings: Mapping[str, Any] | None = None,
     text_column: str | None = None,
     label_column: str | None = None,
@@ -47,7 +53,8 @@ def train(
 ) -> TrainResult:
     """Learn an encoder from unlabeled images, as version 1 of a new run.
 
-    `strategy` becomes the default of its updates, and remembers this task if it needs to.
+    `strategy` becomes the default of its updates, and remembers this task if it needs to. Every
+    version is scored on the labelled sets in `watch`.
     """
     changes = given(
         settings,
@@ -63,57 +70,80 @@ def train(
     storage.check_output(run.folder, overwrite, RUN_FORMAT)
     opened = TaskData.open(data, requested, [], ColumnChoice(text_column, label_column))
     requested = choose_network(requested, opened.side, choose_device())
+    watched, learner = (
+        watched_sets([], watch, label_column),
+        check_learner(requested, opened.classes),
+    )
     with new_run(run.folder, overwrite) as draft:
-        task = opened.stage(draft.pending, requested, version=1)
-        draft.write_plan(Plan(requested=requested, tasks=[task], classes=opened.classes))
+        keep_released_weights(draft, learner)
+        tasks = opened.stage(draft.pending, learner, requested, Past())
+        draft.write_plan(
+            Plan(requested=requested, tasks=tasks, classes=opened.classes, watched=watched)
+        )
+    del learner
     with run.locked():
         finish(run)
-    return train_result(run, 1)
+    return train_result(run, 1, 1)
 
 
+@led
 def update(
     run: PathLike,
     data: Data,
     *,
     strategy: str | None = None,
+    stream: bool = False,
     epochs: int | None = None,
     batch_size: int | None = None,
     seed: int | None = None,
+    watch: PathLike | Sequence[PathLike] | None = None,
+    devices: int | None = None,
     settings: Mapping[str, Any] | None = None,
     text_column: str | None = None,
     label_column: str | None = None,
     discard_unfinished: bool = False,
 ) -> TrainResult:
-    """Add a version that has also learnt from `data`. Earlier data is not needed."""
+    """Add a version that has also learnt from `data`. Earlier data is not needed.
+
+    A `stream` is cut wherever its images change, and each stretch adds a version.
+    """
     opened = Run.open(run)
     changes = given(settings, strategy=strategy, epochs=epochs, batch_size=batch_size, seed=seed)
     with opened.locked():
         plan = _finished_plan(opened, discard_unfinished)
         requested, version = _updated_settings(plan.requested, changes), len(plan.tasks) + 1
         new = TaskData.open(data, requested, plan.classes, ColumnChoice(text_column, label_column))
+        watched = watched_sets(plan.watched, watch, label_column)
+        learner = check_learner(requested, new.classes, opened.version_folder(version - 1))
+        past = Past(plan.tasks, opened.statistics(version - 1))
         with storage.atomic(opened.pending) as draft:
-            task = new.stage(draft, requested, version)
+            tasks = plan.tasks + new.stage(draft, learner, requested, past, stream)
             opened.write_plan(plan)  # so that a discarded task never meets the new images
+        del learner
         opened.write_plan(
-            plan.model_copy(update={"tasks": [*plan.tasks, task], "classes": new.classes})
+            plan.model_copy(update={"tasks": tasks, "classes": new.classes, "watched": watched})
         )
         finish(opened)
-    return train_result(opened, version)
+    return train_result(opened, version, len(tasks))
 
 
-def resume(run: PathLike) -> TrainResult | ExperimentResult | SweepResult:
+@led
+def resume(
+    run: PathLike, *, devices: int | None = None
+) -> TrainResult | ExperimentResult | SweepResult:
     """Finish an interrupted train, update or experiment, exactly as it would have ended."""
     if SWEEP_FORMAT.holds(folder := Path(run).expanduser()):
         return resume_sweep(folder)
     opened = Run.open(run)
     with opened.locked():
         plan = opened.plan
+        first = min(opened.versions + 1, len(plan.tasks))
         if is_finished(opened, plan):
             log.info(f"{opened.folder} is already finished.")
         finish(opened)
     if plan.experiment and plan.experiment.versions == len(plan.tasks):
         return experiment_result(opened)
-    return train_result(opened, len(plan.tasks))
+    return train_result(opened, first, len(plan.tasks))
 
 
 def _finished_plan(run: Run, discard_unfinished: bool) -> Plan:

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from everlearn.encoders.backbone import ENCODER_FORMAT, Backbone
+from everlearn.encoders.backbone import ENCODER_FORMAT, Architecture, Backbone, describe_released
 from everlearn.encoders.base import Encoder
 from everlearn.encoders.hub import open_pretrained, wrap_module
 from everlearn.encoders.images import ImageEncoder, backbone_encoder
@@ -87,11 +87,24 @@ def load_network(
     return opened
 
 
+def load_backbone(model: PathLike) -> Backbone:
+    """A run's image network, or a released one, with its weights as they are stored."""
+    name = os.fspath(model)
+    if folder := _version_folder(name):
+        return Backbone.load(folder)
+    if BOOSTED_FORMAT.holds(path := Path(name).expanduser()):
+        raise EverlearnError("A boosted encoder takes gradients, which only everlearn can do.")
+    if not (path / "config.json").is_file() and not (HUB_NAME.fullmatch(name) and "/" in name):
+        raise EverlearnError(f"{name} is not a run or an image model. Check the path.")
+    config, preprocessing, *_ = describe_released(name)
+    return Backbone(Architecture(name=name, config=config, preprocessing=preprocessing))
+
+
 def _load_branch(model: PathLike | nn.Module, branch: int) -> Encoder:
     folder = None if isinstance(model, nn.Module) else _version_folder(os.fspath(model))
     if folder is None or branch not in (1, 2):
         raise EverlearnError("--branch is 1 or 2, and needs a run.")
-    learner = Learner(Run.open(folder.parent.parent).plan.requested, released_weights=False)
+    learner = Learner(Run.open(folder.parent.parent).plan.requested, folder)
     learner.load(folder, with_strategy=False)
     backbone, projector = learner.method.branch(branch - 1)
     if isinstance(backbone, TextBackbone):

@@ -7,21 +7,27 @@ from typing import Self
 import numpy as np
 
 from everlearn.data.collection import Skipped
+from everlearn.data.decoding import typical_side
 from everlearn.data.opening import Data
 from everlearn.data.scenarios import Part, Scenario, cut_into_tasks
-from everlearn.data.source import typical_side
 from everlearn.data.splits import few_labels, strata
 from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
-from everlearn.recipes.automatic import choose_length, choose_network
+from everlearn.recipes.automatic import choose_for_task, choose_network
 from everlearn.recipes.loading import published_figure
 from everlearn.settings import Settings
 from everlearn.strategies import STRATEGIES
-from everlearn.training.learner import architecture_of
+from everlearn.training.learner import Learner
 from everlearn.training.run import Experiment, Plan, Run, Task
 from everlearn.workflows.execution import finish
 from everlearn.workflows.results import ExperimentResult, experiment_result
-from everlearn.workflows.staging import Staged, check_learner, new_run, stage_images
+from everlearn.workflows.staging import (
+    Staged,
+    check_learner,
+    keep_released_weights,
+    new_run,
+    stage_images,
+)
 
 
 @dataclass(frozen=True)
@@ -56,15 +62,14 @@ class Survey:
             )
         return cls(inputs, cut, transfer, typical_side(cut.train.collection))
 
-    def checked(self, requested: Settings) -> Settings:
+    def checked(self, requested: Settings) -> tuple[Settings, Learner]:
         """The settings with the network chosen, if they can be trained on this data."""
         if requested.method_options.get("text_model"):
             raise EverlearnError(
                 "An experiment cuts images into tasks. For pairs, use train and update."
             )
         settings = choose_network(requested, self.side, choose_device())
-        check_learner(settings, self.cut.classes)
-        return settings
+        return settings, check_learner(settings, self.cut.classes)
 
 
 def create_experiment(
@@ -72,18 +77,19 @@ def create_experiment(
 ) -> Run:
     """Write the plan and stage the data. `finish` does the rest."""
     cut, side, device = survey.cut, survey.side, choose_device()
-    settings = survey.checked(requested)
+    settings, learner = survey.checked(requested)
     versions, names, factor = STRATEGIES[settings.strategy].schedule(cut.tasks, cut.task_names)
     used = few_labels(strata(cut.train.labels, cut.train.columns), None, settings.task_fraction)
     versions = versions * np.isin(np.arange(len(versions)), used)
     skipped: list[Skipped] = []
 
     with new_run(out, overwrite) as run:
+        keep_released_weights(run, learner)
 
         def stage(name: str, part: Part, versions: np.ndarray | None = None) -> Staged:
             canvas_side = side if name.endswith("train") else None
-            folder, preprocessing = run.pending / name, architecture_of(settings).preprocessing
-            rows, unread = stage_images(part.collection, folder, preprocessing, canvas_side)
+            folder = run.pending / name
+            rows, unread = stage_images(part.collection, folder, settings, canvas_side)
             skipped.extend(unread)
             trained_by = np.zeros(len(rows), int) if versions is None else versions[rows]
             return Staged(folder, part.labels[rows], part.columns[rows], trained_by).save()
@@ -106,7 +112,7 @@ def create_experiment(
                 label_column=survey.inputs.label_column,
                 images=count,
                 skipped=[] if number else skipped,
-                settings=choose_length(settings, count, device, factor),
+                settings=choose_for_task(settings, count, device, factor),
             )
             for number, (name, count) in enumerate(zip(names, counts[1:].tolist(), strict=True))
         ]

@@ -61,7 +61,7 @@ def _view(run: Run, name: str, shown: Collection | None) -> RunView:
     finished = [v for v in range(1, run.versions + 1) if run.summary_path(v).exists()]
     scored = plan.experiment and run.scores_path(plan.experiment.versions).exists()
     versions: list[dict[str, Any]] = [
-        {**vars(train_result(run, version)), "task": plan.tasks[version - 1]}
+        {**vars(train_result(run, version, version)), "task": plan.tasks[version - 1]}
         for version in finished
     ]
     shown = shown or _recorded_data(run)

@@ -8,6 +8,7 @@ from everlearn.evaluation import continual
 from everlearn.storage import read_json
 from everlearn.strategies import STRATEGIES
 from everlearn.training.run import Run
+from everlearn.workflows.comparing import Change
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,14 @@ class Result:
     def __fspath__(self) -> str:
         """A result can be passed wherever its run can."""
         return str(self.run)
+
+
+@dataclass(frozen=True)
+class Added:
+    version: int
+    data: str
+    images: int
+    changes: list[Change]
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,10 @@ class TrainResult(Result):
     spread: float
     effective_rank: float
     collapsed: bool
+    changes: list[Change]
+    """The newest version beside the one before it."""
+    added: list[Added]
+    """Each version that the command added. A stream may add several."""
     keeps_images: bool
 
 
@@ -57,21 +70,33 @@ class ExperimentResult(Result):
     skipped: list[Skipped]
 
 
-def train_result(run: Run, version: int) -> TrainResult:
-    task, summary = run.plan.tasks[version - 1], read_json(run.summary_path(version))
-    logged = [line for line in run.metrics() if line["version"] == version and "terms" in line]
+def train_result(run: Run, first: int, last: int) -> TrainResult:
+    versions, everything = range(first, last + 1), run.plan.tasks
+    tasks, summaries = (
+        everything[first - 1 : last],
+        [read_json(run.summary_path(n)) for n in versions],
+    )
+    added = [
+        Added(
+            version, task.data, task.images, [Change(**row) for row in summary.pop("changes", [])]
+        )
+        for version, task, summary in zip(versions, tasks, summaries, strict=True)
+    ]
+    logged = [line for line in run.metrics() if line["version"] == last and "terms" in line]
+    seconds = sum(summary.pop("train_seconds") for summary in summaries)
     return TrainResult(
         run=run.folder,
-        version=version,
-        images=task.images,
-        skipped=task.skipped,
-        steps=task.steps,
-        images_per_second=task.steps * task.batch_size / summary["train_seconds"],
+        version=last,
+        images=sum(task.images for task in tasks),
+        skipped=tasks[0].skipped,
+        steps=sum(task.steps for task in tasks),
+        train_seconds=seconds,
+        images_per_second=sum(task.steps * task.batch_size for task in tasks) / seconds,
         loss_terms=logged[-1]["terms"] if logged else {},
-        keeps_images=any(
-            STRATEGIES[t.settings.strategy].keeps_images for t in run.plan.tasks[:version]
-        ),
-        **summary,
+        changes=added[-1].changes,
+        added=added,
+        keeps_images=any(STRATEGIES[t.settings.strategy].keeps_images for t in everything[:last]),
+        **summaries[-1],
     )
 
 

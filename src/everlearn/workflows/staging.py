@@ -9,16 +9,16 @@ from typing import Self
 
 import numpy as np
 import torch
-from PIL import Image
 
 from everlearn import storage
 from everlearn.data.collection import Collection, Skipped
-from everlearn.data.source import Source, decode_to_disk
-from everlearn.encoders.preprocessing import Preprocessing
-from everlearn.errors import EverlearnError
+from everlearn.data.decoding import decode_to_disk
+from everlearn.data.source import Source
+from everlearn.encoders.backbone import is_pretrained
+from everlearn.errors import EverlearnError, require
 from everlearn.progress import log
 from everlearn.settings import Settings
-from everlearn.training.learner import Learner
+from everlearn.training.learner import Learner, architecture_of
 from everlearn.training.run import RUN_FORMAT, Run
 from everlearn.views.images import Augmentation
 
@@ -35,16 +35,20 @@ def new_run(out: Path, overwrite: bool) -> Iterator[Run]:
         yield Run(draft)
 
 
-def check_learner(settings: Settings, classes: Sequence[str], is_new: bool = True) -> Learner:
+def check_learner(settings: Settings, classes: Sequence[str], start: Path | None = None) -> Learner:
     """Build it, so that whatever is wrong shows before the slow decoding, and say what to know."""
-    learner = Learner(settings, released_weights=is_new)
+    if settings.tensorboard:
+        require("tensorboard", "tensorboard")
+    learner, views = Learner(settings, start), Augmentation.of(settings)
     if len(classes) > (room := settings.method_options.get("classes", len(classes))):
         raise EverlearnError(
             f"There are {len(classes)} classes and room for {room}. Train with a higher "
             "method_options.classes."
         )
+    if settings.views.size:
+        learner.method.backbone.try_out(views.size)
     if settings.views.small_crops:
-        learner.method.backbone.try_out(Augmentation(settings.views, learner.image_size).small_size)
+        learner.method.backbone.try_out(views.small_size)
     if learner.strategy.keeps_images:
         log.warning(
             f"--strategy {settings.strategy} keeps up to {settings.strategy_options['memory']} of "
@@ -57,16 +61,24 @@ def check_learner(settings: Settings, classes: Sequence[str], is_new: bool = Tru
     return learner
 
 
+def keep_released_weights(run: Run, learner: Learner) -> None:
+    """As version 0, so that the run needs no hub again, and can be compared with its start."""
+    if is_pretrained((backbone := learner.method.backbone).architecture.name):
+        backbone.save(run.version_folder(0))
+
+
 def stage_images(
-    collection: Collection, folder: Path, preprocessing: Preprocessing, typical_side: int | None
+    collection: Collection, folder: Path, settings: Settings, typical_side: int | None
 ) -> tuple[list[int], list[Skipped]]:
     """With `typical_side`, the images can be trained on as well as embedded."""
-    renderings = {PLAIN: preprocessing.fit}
+    plain = architecture_of(settings).preprocessing
+    renderings = {PLAIN: plain}
     if typical_side:
-        size = preprocessing.size
+        size = Augmentation.of(settings).size
         side = int(np.clip(typical_side, size, size * LARGEST_CANVAS_RATIO))
-        renderings[CANVAS] = lambda image: image.resize((side, side), Image.Resampling.BICUBIC)
-    return decode_to_disk(collection, folder, renderings, 2 * preprocessing.resize)
+        renderings[CANVAS] = plain.model_copy(update={"size": side, "resize": side, "squash": True})
+    cache = Path(settings.cache).expanduser() if settings.cache else None
+    return decode_to_disk(collection, folder, renderings, 2 * plain.resize, cache)
 
 
 @dataclass(frozen=True)
@@ -95,4 +107,4 @@ class Staged:
         return cls(folder, labels, columns, versions, stored.get("tokens"))
 
     def source(self, rendering: str, device: torch.device) -> Source:
-        return Source.open(self.folder, rendering, device)
+        return Source.open(self.folder, rendering, device, often=rendering == CANVAS)

@@ -119,7 +119,8 @@ def _sweep(folder: Path, grid: Grid, inputs: Inputs) -> SweepResult:
                     Survey.of(inputs, settings), settings, grid.recipe, run.folder, overwrite=False
                 )
             key = settings.model_dump_json(exclude={"strategy", "strategy_options"})
-            shares = not STRATEGIES[settings.strategy].changes_first_task
+            is_plain = not STRATEGIES[settings.strategy].changes_first_task
+            shares = is_plain and not run.version_folder(0).exists()  # or there is a past to keep
             try:
                 result = finished_experiment(run, first_tasks.get(key) if shares else None)
             except Diverged as reason:

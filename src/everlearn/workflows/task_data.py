@@ -1,25 +1,27 @@
 """The data of one train or update: images and, if the method wants them, labels or texts."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from everlearn.data.collection import Collection, Reader, Skipped, warn_of_skipped
 from everlearn.data.columns import ColumnChoice
+from everlearn.data.decoding import typical_side
 from everlearn.data.opening import Data, open_data
-from everlearn.data.source import typical_side
 from everlearn.data.splits import class_names, class_numbers
 from everlearn.data.texts import decode_text
 from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
-from everlearn.recipes.automatic import choose_length
+from everlearn.recipes.automatic import choose_for_task
 from everlearn.settings import Settings
-from everlearn.training.learner import architecture_of
+from everlearn.training.learner import Learner
 from everlearn.training.run import Task
-from everlearn.workflows.staging import Staged, check_learner, stage_images
+from everlearn.workflows.staging import Staged, stage_images
+from everlearn.workflows.stretches import Past, plan_stretches
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,37 @@ class TaskData:
             warn_of_skipped(skipped)
         return cls(images, typical_side(images), classes, texts, skipped)
 
-    def stage(self, pending: Path, settings: Settings, version: int) -> Task:
-        method: Any = check_learner(settings, self.classes, is_new=version == 1).method
-        folder, preprocessing = pending / "train", architecture_of(settings).preprocessing
-        rows, skipped = stage_images(self.images, folder, preprocessing, self.side)
+    def stage(
+        self, pending: Path, learner: Learner, settings: Settings, past: Past, stream: bool = False
+    ) -> list[Task]:
+        """One task or, of a `stream`, one for each stretch of like images."""
+        folder, method = pending / "train", cast(Any, learner.method)
+        rows, skipped = stage_images(self.images, folder, settings, self.side)
+        ids = [self.images.ids[row] for row in rows]
+        stretches = plan_stretches(
+            folder, learner, settings, past, self._order(ids) if stream else None
+        )
         labels = class_numbers(self.images.labels, self.classes)[rows]
         tokens = method.second.tokenize(self.texts)[rows] if self.texts else None
-        Staged(folder, labels, np.zeros_like(labels), np.full(len(rows), version), tokens).save()
-        return Task(
-            data=self.images.name,
-            location=self.images.location,
-            images=len(rows),
-            skipped=self.skipped + skipped,
-            settings=choose_length(settings, len(rows), choose_device()),
-        )
+        versions, name = np.zeros_like(labels), self.images.name
+        for version, stretch in enumerate(stretches, start=len(past.tasks) + 1):
+            versions[stretch.rows] = version
+        Staged(folder, labels, np.zeros_like(labels), versions, tokens).save()
+        return [
+            Task(
+                data=f"{name}, from {ids[stretch.rows[0]]}" if stretches[1:] else name,
+                location=self.images.location,
+                images=len(stretch.rows),
+                skipped=[] if number else self.skipped + skipped,
+                settings=choose_for_task(stretch.settings, len(stretch.rows), choose_device()),
+            )
+            for number, stretch in enumerate(stretches)
+        ]
+
+    def _order(self, ids: list[str]) -> np.ndarray:
+        """A table's or a list's own. In a folder, frame_9 comes before frame_10."""
+        location = self.images.location
+        if location is None or Path(location).is_file() or not Path(ids[0]).is_file():
+            return np.arange(len(ids))
+        padded = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in ids]
+        return np.argsort(padded, kind="stable")

@@ -59,10 +59,14 @@ class SimCLR(Objective):
         self.negatives = F.normalize(self.head(torch.cat(embedded))).half()
 
     def loss(self, embeddings: Tensor) -> Tensor:
-        z = self.head(embeddings)
-        same_view = torch.eye(z.shape[1], dtype=torch.bool, device=z.device)
-        among_views = cosine_logits(z, z, 1)
-        pull = among_views.masked_fill(same_view, 0).sum(-1) / (z.shape[1] - 1) / TEMPERATURE
-        to_negatives = cosine_logits(z, self.negatives.to(z.dtype), 1)
-        rivals = torch.cat([among_views.masked_fill(same_view, -torch.inf), to_negatives], dim=-1)
-        return ((rivals / self.sizes.push_temperature).logsumexp(-1) - pull).mean(-1)
+        return contrast(self.head(embeddings), self.negatives, self.sizes.push_temperature)
+
+
+def contrast(z: Tensor, negatives: Tensor, push_temperature: float) -> Tensor:
+    """N×views×D to N."""
+    same_view = torch.eye(z.shape[1], dtype=torch.bool, device=z.device)
+    among_views = cosine_logits(z, z, 1)
+    pull = among_views.masked_fill(same_view, 0).sum(-1) / (z.shape[1] - 1) / TEMPERATURE
+    to_negatives = cosine_logits(z, negatives.to(z.dtype), 1)
+    rivals = torch.cat([among_views.masked_fill(same_view, -torch.inf), to_negatives], dim=-1)
+    return ((rivals / push_temperature).logsumexp(-1) - pull).mean(-1)

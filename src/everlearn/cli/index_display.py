@@ -1,0 +1,68 @@
+"""An index's results, for people."""
+
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+from everlearn.cli.display import plain
+
+LONGEST_TEXT = 100
+MEMBERS_SHOWN = 3
+
+
+def _item(item: Any) -> str:
+    return plain(item.text[:LONGEST_TEXT] if item.text else item.id)
+
+
+def added(result: Any) -> None:
+    print(
+        f"Added {result.added:,} and updated {result.updated:,} items at "
+        f"{result.items_per_second:,.1f} a second; {result.unchanged:,} were unchanged and "
+        f"{len(result.skipped):,} skipped."
+    )
+    print(f"{result.index} holds {result.total:,}.")
+
+
+def found(result: Any) -> None:
+    if not result.results:
+        print("The index is empty.")
+    width = max((len(match.label or "") for match in result.results), default=0)
+    for query, matches in groupby(result.results, attrgetter("query")):
+        print(plain(query))
+        for match in matches:
+            print(f"  {match.score:6.3f}  {plain(match.label or ''):{width}}  {_item(match)}")
+
+
+def classified(result: Any) -> None:
+    width = max(len(prediction.label) for prediction in result.predictions)
+    for prediction in result.predictions:
+        label, name = plain(prediction.label), plain(prediction.id)
+        print(f"{label:{width}}  {prediction.confidence:4.0%}  {name}")
+    if result.accuracy is not None:
+        print(f"Accuracy {result.accuracy:.2f}% by {result.protocol_description}.")
+
+
+def clustered(result: Any) -> None:
+    for group in result.clusters:
+        labels = [f"{plain(name)} {count:,}" for name, count in group.labels.items()]
+        known = f" ({', '.join(labels[:MEMBERS_SHOWN])})" if labels else ""
+        print(f"Cluster {group.number}: {group.size:,} items{known}")
+        for member in group.typical[:MEMBERS_SHOWN]:
+            print(f"  {_item(member)}")
+    print(
+        f"Suggested count: {result.suggested_count}. Name one with: everlearn relabel INDEX NAME "
+        "--cluster NUMBER"
+    )
+
+
+def moved(result: Any) -> None:
+    if quality := result.quality:
+        print(
+            f"On {quality.items:,} held-out items, the map reaches a cosine of "
+            f"{quality.cosine:.3f}, "
+            f"explains {quality.explained_variance:.0%} of the variance, and keeps "
+            f"{quality.neighbours_kept:.0f}% of the nearest neighbours."
+        )
+    restored = f"Restored {result.restored:,}. " * bool(result.restored)
+    print(f"{restored}Embedded {result.embedded:,} again, and mapped {result.mapped:,}.")
+    print(f"{result.index} now uses {result.model}.")

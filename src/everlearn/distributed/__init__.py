@@ -1,0 +1,1 @@
+"""Several processes on one job. With one process, everything here does nothing."""

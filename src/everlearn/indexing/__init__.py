@@ -1,0 +1,1 @@
+"""Stored vectors, and what is done with them. Encoders come from above."""

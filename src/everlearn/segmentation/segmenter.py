@@ -1,0 +1,61 @@
+"""Examples in, and a function from an image to its classes out."""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from PIL import Image
+from pydantic import Field
+from torch import Tensor
+
+from everlearn.data.masks import Scene
+from everlearn.encoders.images import ImageEncoder
+from everlearn.errors import EverlearnError
+from everlearn.segmentation import voting
+from everlearn.segmentation.features import PatchGradients, PatchTokens
+from everlearn.segmentation.memory import Sampling, fill_memory, squared
+from everlearn.settings import Count, Section, Side
+
+VIEWS_WANTED, MOST_PASSES = 32, 8
+
+
+class Options(Section):
+    features: Literal["plain", "gradient"] | None
+    image_size: Side
+    bank_size: Annotated[int, Field(ge=1024, le=2**24)]
+    passes: Annotated[int, Field(ge=1, le=64)] | None
+    shots: Count | None
+    paper: bool
+
+
+class Segmenter:
+    def __init__(
+        self,
+        encoder: ImageEncoder,
+        scenes: Callable[[], Iterator[Scene]],
+        count: int,
+        classes: np.ndarray,
+        options: Options,
+    ) -> None:
+        self.tokens = tokens = PatchTokens(encoder, options.image_size)
+        passes = options.passes or int(np.clip(VIEWS_WANTED // count, 1, MOST_PASSES))
+        patches = max(1, options.bank_size // (count * passes))
+        sampling = Sampling(tokens.size, tokens.side, classes, passes, patches, options.paper)
+        self.kind = options.features or ("gradient" if tokens.has_gradients else "plain")
+        self.features: Callable[[Any], Tensor] = tokens
+        if self.kind == "gradient":
+            if not tokens.has_gradients:
+                raise EverlearnError("Per-patch gradients need a ViT. Use --features plain.")
+            self.features = PatchGradients(
+                tokens, fill_memory(scenes(), count, tokens, sampling).keys
+            )
+        memory = fill_memory(scenes(), count, self.features, sampling)
+        papers = voting.PAPER_WITH_FEW if passes >= MOST_PASSES else voting.PAPER
+        self.rule = papers if options.paper else voting.choose_rule(memory)
+        self.voter = voting.Voter(memory, whiten=not options.paper)
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        """H×W places in `classes`."""
+        (keys,) = self.features([squared(image, self.tokens.size)])
+        scores = self.voter.scores(self.voter.nearest(keys, self.rule.k), self.rule)
+        return voting.to_pixels(scores, self.tokens.side, image.height, image.width)
