@@ -27,6 +27,7 @@ def main():
     parser.add_argument("--strategy")
     parser.add_argument("--tasks", type=int, default=3)
     parser.add_argument("--cifar", type=int, default=10_000, help="Images on each side; 0 skips.")
+    parser.add_argument("--end-only", action="store_true", help="Score only the last version.")
     options = parser.parse_args()
     pacs, domains = options.data / "pacs", DOMAINS[: options.tasks]
     sets = {name: (pacs / name / "train", pacs / name / "test") for name in domains}
@@ -50,6 +51,9 @@ def main():
             everlearn.update(run, inbox) if version > 1 else everlearn.train(inbox, run, **first)
             note = f"({time.monotonic() - started:.0f} s)"
             shutil.rmtree(inbox)
+            if options.end_only:
+                score(f"{run}@{version}", sets if version == len(domains) else {}, note)
+                continue
             if version == 1:
                 score(f"{run}@0", sets | old)
             learnt = {name: sets[name] for name in domains[:version]}

@@ -33,9 +33,9 @@ def upgrade(scratch, data, run):
             everlearn.add(index, new)
         else:
             everlearn.index(model, new, index)
-    print(f"Upgraded: {everlearn.classify(index, test).accuracy:.1f}")
+    print(f"Upgraded: {everlearn.classify(index, test).accuracy:.2f}")
     for name, version in (("Embedded again", 5), ("First encoder", 1)):
-        print(f"{name}: {everlearn.evaluate(f'{run}@{version}', train, test).accuracy:.1f}")
+        print(f"{name}: {everlearn.evaluate(f'{run}@{version}', train, test).accuracy:.2f}")
 
 
 def rate(scratch, model, data):

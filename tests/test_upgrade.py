@@ -26,14 +26,16 @@ def held(index):
     return items.drop_columns("vector").to_pydict(), vectors_of(items).numpy()
 
 
-def test_the_map_is_ridge_regression(monkeypatch):
+def test_the_map_is_ridge_regression_with_the_spread_restored(monkeypatch):
     monkeypatch.setattr(mapping, "PENALTIES", (0.1,))
     torch.manual_seed(0)
     old = torch.randn(300, 8) + 2
     new = old @ torch.randn(8, 5) + torch.randn(300, 5)
     fitted, quality = mapping.fit_map(old, new, "cosine")
     expected = Ridge(0.1 * float((old - old.mean(0)).square().sum() / 8)).fit(old, new)
-    np.testing.assert_allclose(fitted(old), expected.predict(old), atol=1e-3)
+    centred = expected.predict(old) - new.mean(0).numpy()
+    stretched = centred * np.sqrt(new.numpy().var(0).sum() / centred.var(0).sum())
+    np.testing.assert_allclose(fitted(old) - new.mean(0), stretched, atol=1e-3)
     assert quality.explained_variance > 0.7
     assert mapping.fit_map(old, torch.randn(300, 5), "cosine")[1].explained_variance < 0.05
 

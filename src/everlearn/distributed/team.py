@@ -194,8 +194,9 @@ def _joined(place: Place) -> Iterator[None]:
     except RuntimeError as error:  # gloo has no class of its own for a closed connection
         if not any(word in first_line(error).lower() for word in LOST_CONNECTION):
             raise
+        reason = first_line(error).split("] ", 1)[-1].partition(". ")[0]
         raise LostProcess(
-            f"Contact with another process was lost ({first_line(error)[:200]}). Start all of "
+            f"Contact with another process was lost ({reason}). Start all of "
             "them again; for training, with 'everlearn resume'."
         ) from error
     finally:

@@ -55,7 +55,15 @@ def fit_map(old: Tensor, new: Tensor, metric: str) -> tuple[Map, Quality]:
         key=lambda option: float((trial.solve(*option)(old[choice]) - new[choice]).square().sum()),
     )
     judged = _Ridge(old[order[held:]], new[order[held:]]).solve(*chosen)
-    return _Ridge(old, new).solve(*chosen), _quality(judged(old[test]), new[test], metric)
+    return _with_spread_of(_Ridge(old, new).solve(*chosen), old, new), _quality(
+        judged(old[test]), new[test], metric
+    )
+
+
+def _with_spread_of(fitted: Map, old: Tensor, new: Tensor) -> Map:
+    """Regression shrinks vectors to their mean, where they would crowd out fresh ones."""
+    stretch = (new.var(0).sum() / fitted(old).var(0).sum()).sqrt().nan_to_num(1).clamp(max=2)
+    return Map(stretch * fitted.weights, torch.lerp(new.mean(0), fitted.bias, stretch))
 
 
 class _Ridge:

@@ -14,6 +14,7 @@ from everlearn.errors import EverlearnError
 from everlearn.segmentation import voting
 from everlearn.segmentation.features import PatchGradients, PatchTokens
 from everlearn.segmentation.memory import Sampling, fill_memory, squared
+from everlearn.segmentation.pixels import best_classes, follow_edges
 from everlearn.settings import Count, Section, Side
 
 VIEWS_WANTED, MOST_PASSES = 32, 8
@@ -38,6 +39,7 @@ class Segmenter:
         options: Options,
     ) -> None:
         self.tokens = tokens = PatchTokens(encoder, options.image_size)
+        self.paper = options.paper
         passes = options.passes or int(np.clip(VIEWS_WANTED // count, 1, MOST_PASSES))
         patches = max(1, options.bank_size // (count * passes))
         sampling = Sampling(tokens.size, tokens.side, classes, passes, patches, options.paper)
@@ -56,6 +58,9 @@ class Segmenter:
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         """H×W places in `classes`."""
-        (keys,) = self.features([squared(image, self.tokens.size)])
-        scores = self.voter.scores(self.voter.nearest(keys, self.rule.k), self.rule)
-        return voting.to_pixels(scores, self.tokens.side, image.height, image.width)
+        pixels, side = squared(image, self.tokens.size), self.tokens.side
+        found = self.voter.nearest(self.features([pixels])[0], self.rule.k)
+        scores = self.voter.scores(found, self.rule).T.reshape(-1, side, side)
+        return best_classes(
+            scores if self.paper else follow_edges(scores, pixels), *image.size[::-1]
+        )

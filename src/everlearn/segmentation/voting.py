@@ -1,9 +1,8 @@
-"""From a memory and an image's patches to the class of each pixel."""
+"""From a memory and an image's patches to a score for each class in each patch."""
 
 from dataclasses import dataclass
 from itertools import product
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -83,15 +82,3 @@ def choose_rule(memory: Memory) -> Rule:
         return float((both / (predicted.sum(0) + truth.sum(0) - both))[truth.any(0)].mean())
 
     return max(CANDIDATES, key=mean_iou)
-
-
-def to_pixels(scores: Tensor, side: int, height: int, width: int) -> np.ndarray:
-    """The best class's place at each pixel. One class at a time, so a large image fits."""
-    best = scores.new_full((height, width), -1)
-    places = torch.zeros_like(best, dtype=torch.uint8)
-    for place in scores.any(0).nonzero()[:, 0].tolist():
-        grid = scores[:, place].reshape(1, 1, side, side)
-        enlarged = F.interpolate(grid, (height, width), mode="bilinear")[0, 0]
-        places.masked_fill_(enlarged > best, place)
-        torch.maximum(best, enlarged, out=best)
-    return places.cpu().numpy()
