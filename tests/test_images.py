@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from torchvision import transforms
 
 from everlearn.data.images import decode_image
@@ -106,3 +106,14 @@ def test_an_odd_exif_tag_does_not_spoil_a_photo():
     file = saved(Image.fromarray(STORED[6]), "JPEG", exif=exif)
     # Renumber the text tag as ResolutionUnit, which should be a number.
     assert decoded(file.replace(b"\x01\x0f\x00\x02", b"\x01\x28\x00\x02")).shape == UPRIGHT.shape
+
+
+def test_heic_loads_upright_or_names_its_extra(tmp_path, monkeypatch):
+    picture, exif = Image.linear_gradient("L").resize((64, 32)).convert("RGB"), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    picture.save(path := tmp_path / "IMG_1.HEIC", exif=exif.tobytes(), quality=95)
+    upright = picture.transpose(Image.Transpose.ROTATE_270)
+    np.testing.assert_allclose(np.float32(decode_image(path)), np.float32(upright), atol=8)
+    monkeypatch.setattr("everlearn.data.images.FORMATS", ("JPEG",))
+    with pytest.raises(UnreadableItem, match=r"everlearn\[heic\]"):
+        decode_image(path)

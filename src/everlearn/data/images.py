@@ -2,6 +2,8 @@
 
 import io
 import os
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,10 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from everlearn.errors import UnreadableItem, first_line
 
 # Pillow also opens EPS, by running Ghostscript on it, so the formats are listed.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+FORMATS: tuple[str, ...] = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+if find_spec("pillow_heif"):
+    import_module("pillow_heif").register_heif_opener()
+    FORMATS += ("HEIF",)
 TURNS = dict(
     enumerate(
         [
@@ -53,6 +58,8 @@ def decode_image(item: Any, least_side: int | None = None) -> Image.Image:
             return _to_rgb(upright(item))
         return _from_array(np.asarray(item))
     except UnidentifiedImageError:
+        if "HEIF" not in FORMATS and str(item)[-5:].lower() in (".heic", ".heif"):
+            raise UnreadableItem('HEIC needs: pip install "everlearn[heic]"') from None
         raise UnreadableItem(f"not an image in a supported format ({', '.join(FORMATS)})") from None
     except Exception as error:  # on a corrupt file, Pillow's parsers raise nearly anything
         raise UnreadableItem(first_line(error).rstrip(".")) from None

@@ -1,5 +1,6 @@
 """Carry an index's items from one encoder's vectors to another's."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from everlearn.data.collection import Reader
 from everlearn.encoders.base import Encoder
-from everlearn.indexing.clusters import move_clusters
+from everlearn.indexing.clusters import CENTRES, has_clusters, move_clusters
 from everlearn.indexing.items import TO_FIND_AGAIN, Originals
 from everlearn.indexing.store import FIELDS, VECTOR, Store, among, vectors_of
 
@@ -55,7 +56,10 @@ def move_items(
         items = part.drop_columns([VECTOR, "mapped"])
         target.put(items.append_column("mapped", [is_mapped.numpy()]), vectors, replacing=False)
     target.tidy()
-    move_clusters(source, target)
+    if earlier is not None and has_clusters(earlier):
+        shutil.copyfile(earlier.folder / CENTRES, target.folder / CENTRES)
+    else:
+        move_clusters(source, target)
     return moved
 
 
