@@ -16,7 +16,7 @@ import pyarrow as pa
 import torch
 from common import best_seconds, machine
 
-from everlearn.evaluation.exact import nearest
+from everlearn.evaluation.exact import Bank
 from everlearn.indexing.searching import Searcher
 from everlearn.indexing.store import FIELDS, ROWS_PER_READ, Store
 from everlearn.settings import Vote
@@ -47,12 +47,11 @@ def exact(make):
 
     bank, queries, found = make(100_000, 1), make(4096, 2), {}
     flat, brute = faiss.IndexFlatIP(WIDTH), NearestNeighbors(n_neighbors=20, algorithm="brute")
+    ours = Bank(torch.from_numpy(bank))
     flat.add(bank)
     brute.fit(bank)  # on unit vectors Euclidean ranks as cosine does, and is its fastest metric
     searches = {
-        "everlearn": lambda: nearest(torch.from_numpy(bank), torch.from_numpy(queries), 20)[
-            1
-        ].numpy(),
+        "everlearn": lambda: ours.nearest(torch.from_numpy(queries), 20)[1].numpy(),
         "scikit-learn": lambda: brute.kneighbors(queries, return_distance=False),
         "faiss flat": lambda: flat.search(queries, 20)[1],
     }

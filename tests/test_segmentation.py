@@ -10,6 +10,7 @@ from everlearn import EverlearnError
 from everlearn.gradients.objectives.simclr import contrast
 from everlearn.segmentation import features
 from everlearn.segmentation.memory import class_shares, rarest
+from everlearn.segmentation.pixels import half_a_patch_on, interleaved
 
 COLOURS = np.array([[200, 40, 40], [40, 200, 40], [40, 40, 200]])
 NUMBERS = np.array([1, 4, 9], np.uint8)
@@ -44,7 +45,9 @@ def segment(tmp_path, model_folder):
     return call
 
 
-@pytest.mark.parametrize("options", [{}, {"features": "plain"}, {"paper": True, "bank_size": 1024}])
+@pytest.mark.parametrize(
+    "options", [{}, {"features": "gradient"}, {"paper": True, "bank_size": 1024}]
+)
 def test_masks_are_written_at_full_size_and_scored_as_scikit_learn_does(tmp_path, segment, options):
     def with_void(places):
         return np.where(np.arange(50)[:, None] < 5, 255, NUMBERS[places]).astype(np.uint8)
@@ -130,3 +133,15 @@ def test_patch_gradients_sum_to_autograds(model_folder, float32, monkeypatch):
     torch.testing.assert_close(
         terms.sum(0), torch.autograd.grad(loss, weight)[0], rtol=1e-3, atol=1e-5
     )
+
+
+def test_the_shifted_reading_lands_where_the_first_does():
+    picture = np.zeros((64, 64, 3), np.float32)
+    picture[20:36, 28:44] = 1
+
+    def patch_means(pixels):
+        return F.avg_pool2d(torch.from_numpy(pixels).permute(2, 0, 1), 8)
+
+    mass = interleaved(patch_means(picture), patch_means(half_a_patch_on(picture, 8)))[0]
+    places = 2 * (torch.arange(32) + 0.5)
+    assert [float(mass.sum(n) @ places / mass.sum()) for n in (1, 0)] == pytest.approx([28, 36])

@@ -90,7 +90,7 @@ def segment(
         str, Option(metavar="DATA", help="images/ beside masks/, or Pascal VOC or ADE20K.")
     ],
     out: Annotated[str, Option(metavar="DIR", help="The folder to create.")],
-    features: Annotated[str | None, Option(help="gradient (default for a ViT) or plain.")] = None,
+    features: Annotated[str, Option(help="plain or, for a ViT, gradient.")] = "plain",
     image_size: Annotated[int, Option(help="The side that images are resized to.")] = 512,
     bank_size: Annotated[int, Option(help="The most example patches to keep.")] = 409_600,
     passes: Annotated[int | None, Option(help="Views of each example. Default: 1 to 8.")] = None,

@@ -16,6 +16,7 @@ from everlearn.hardware import choose_dtype
 ROWS_PER_BANK = 2**17
 SCORES_AT_ONCE = 2**23
 GROUP = 32
+QUERIES_AT_ONCE, ROWS_IN_CACHE = 256, 4096
 LEAST_QUERIES, LEAST_ROWS_PER_CANDIDATE = 128, 4 * GROUP
 ROUNDING = 2.0**-8  # the most that bfloat16 changes a number, as a share of it
 
@@ -62,7 +63,9 @@ class Bank:
         offsets = queries @ self.centre if self.is_cosine else -centred.square().sum(1) / 2
         is_large = len(queries) >= LEAST_QUERIES and count >= LEAST_ROWS_PER_CANDIDATE * shortlist
         if is_large and device.type == "cpu" and choose_dtype(device) == torch.bfloat16:
-            parts = [self._shortlisted(part, k, shortlist) for part in centred.split(LEAST_QUERIES)]
+            parts = [
+                self._shortlisted(part, k, shortlist) for part in centred.split(QUERIES_AT_ONCE)
+            ]
             scores, rows, is_sure = map(torch.cat, zip(*parts, strict=True))
             if not is_sure.all():
                 scores[~is_sure], rows[~is_sure] = self._direct(centred[~is_sure], k)
@@ -86,19 +89,36 @@ class Bank:
         bias = F.pad((self.bias - self.bias.mean()).bfloat16(), (0, padding), value=-torch.inf)
         return F.pad(rounded, (0, 0, 0, padding)), bias[:, None], torch.stack(changes).max()
 
+    @cached_property
+    def _scratch(self) -> Tensor:
+        return torch.empty(len(self._rounded[0]) * QUERIES_AT_ONCE, dtype=torch.bfloat16)
+
+    def _rough_scores(self, rounded: Tensor) -> tuple[Tensor, Tensor]:
+        """groups×GROUP×queries, and a key that orders the groups by their best positive score."""
+        vectors, bias, _ = self._rounded
+        scores = self._scratch[: len(vectors) * len(rounded)].view(len(vectors), -1)
+        columns, keys = rounded.T.contiguous(), []
+        blocks = (whole.split(ROWS_IN_CACHE) for whole in (vectors, bias, scores))
+        for block, own_bias, out in zip(*blocks, strict=True):
+            torch.addmm(own_bias, block, columns, out=out)
+            # Positive floats order as their bits do, and integers compare several times faster.
+            keys.append(out.view(torch.int16).unflatten(0, (-1, GROUP)).amax(1))
+        return scores.unflatten(0, (-1, GROUP)), torch.cat(keys)
+
     def _shortlisted(self, centred: Tensor, k: int, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        vectors, bias, largest_change = self._rounded
         rounded, queries = centred.bfloat16(), torch.arange(len(centred))[:, None]
-        rough = torch.addmm(bias, vectors, rounded.T).view(-1, GROUP, len(centred))
-        # The best scores lie in the groups with the best maxima, and a maximum is cheap.
-        groups = rough.amax(1).T.float().topk(count, sorted=False).indices
+        rough, keys = self._rough_scores(rounded)
+        groups = keys.T.contiguous().topk(count, sorted=False).indices
         best, places = rough[groups, :, queries].flatten(1).float().topk(count, sorted=False)
         rows = groups.gather(1, places // GROUP) * GROUP + places % GROUP
-        candidates = self.vectors.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-        scores, kept = ((centred[:, None] @ candidates.mT)[:, 0] + self.bias[rows]).topk(k)
+        products = [  # few at a time, so that the gathered vectors stay in the cache
+            (F.embedding(own, self.vectors) @ part[:, :, None])[..., 0]
+            for own, part in zip(rows.split(GROUP), centred.split(GROUP), strict=True)
+        ]
+        scores, kept = (torch.cat(products) + self.bias[rows]).topk(k)
 
-        floor, mean_bias = best.amin(1), self.bias.mean()
+        floor, mean_bias = best.amin(1).clamp(min=0), self.bias.mean()
         error = (centred - rounded).norm(dim=1) * self.longest
-        error += rounded.float().norm(dim=1) * largest_change
-        error += ROUNDING * (floor.abs() + (self.bias - mean_bias).abs().max())
+        error += rounded.float().norm(dim=1) * self._rounded[2]
+        error += ROUNDING * (floor + (self.bias - mean_bias).abs().max())
         return scores, rows.gather(1, kept), scores[:, -1] - mean_bias >= floor + error

@@ -1,5 +1,6 @@
 """An index's nearest items to some vectors, and the labels that those vote for."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,14 +14,14 @@ from everlearn.data.splits import class_names
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.exact import Bank, nearest_among
 from everlearn.evaluation.neighbours import vote_shares
-from everlearn.indexing.store import APPROXIMATE_FROM, VECTOR, Store, vectors_of
+from everlearn.indexing.store import APPROXIMATE_FROM, VECTOR, Store, partitions_for, vectors_of
 from everlearn.settings import Vote
 
 SHOWN = ["id", "label", "text"]
 LABELLED = "label IS NOT NULL"
 MOST_NEIGHBOURS = 10_000
 MOST_QUERIES_ONE_BY_ONE = 256
-PROBES, REFINEMENT = 32, 3
+SHARE_PROBED, REFINEMENT = 0.2, 2
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Searcher:
         count = self._kept(("count", where), lambda: self.store.table.count_rows(where))
         is_few = len(queries) <= MOST_QUERIES_ONE_BY_ONE  # many share one scan, which is faster
         if not exact and is_few and count >= APPROXIMATE_FROM and self.store.is_approximate:
-            near = [self._approximate(query, k, where) for query in self.store.as_stored(queries)]
+            near = [self._approximate(q, k, where) for q in self.store.as_stored(queries)]
             if all(len(found) == k for found in near):  # a filter can leave partitions empty
                 return near
         if not count:
@@ -119,7 +120,8 @@ class Searcher:
 
     def _approximate(self, query: Tensor, k: int, where: str | None) -> list[Neighbour]:
         search = self.store.table.search(query.numpy()).select([*SHOWN, "_distance"]).limit(k)
-        search = search.nprobes(PROBES).refine_factor(REFINEMENT)
+        partitions = self._kept("partitions", lambda: partitions_for(len(self.store)))
+        search = search.nprobes(math.ceil(SHARE_PROBED * partitions)).refine_factor(REFINEMENT)
         with self.store.explained():
             found = (search if where is None else search.where(where)).to_list()
         best = float(self.store.metric == "cosine")  # between unit vectors, cos = 1 − d²/2

@@ -41,6 +41,7 @@ MOST_UNINDEXED = 10_000
 READERS_GRACE = timedelta(minutes=10)
 
 os.environ.setdefault("LANCEDB_LOG", "error")
+os.environ.setdefault("LANCE_DEFAULT_IO_BUFFER_SIZE", str(128 << 20))  # or a scan reads 2 GiB ahead
 
 
 class Store:
@@ -138,8 +139,9 @@ class Store:
         with self.explained():
             if (count := len(self)) >= APPROXIMATE_FROM and self._has_outgrown_index(count):
                 log.info(f"Building an approximate index of {count:,} items.")
-                partitions = 2 ** int(math.log2(count) / 2 + 0.5)
-                config = IvfSq(num_partitions=partitions, sample_rate=64, max_iterations=15)
+                config = IvfSq(
+                    num_partitions=partitions_for(count), sample_rate=64, max_iterations=15
+                )
                 self.table.create_index(VECTOR, config=config, name=f"ivf_{count}")
             indexes = self.table.list_indices()
             behind = sum(self.table.index_stats(i.name).num_unindexed_rows for i in indexes)
@@ -154,6 +156,10 @@ class Store:
                 return False
             self.table.drop_index(index.name)
         return True
+
+
+def partitions_for(count: int) -> int:
+    return math.isqrt(count)
 
 
 def among(ids: Sequence[str]) -> Any:

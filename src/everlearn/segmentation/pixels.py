@@ -12,17 +12,26 @@ REACH, ROUNDS, SOFTNESS = 2, 5, 0.2
 STEPS = [(y * n, x * n) for n, y, x in product((1, REACH), (-1, 0, 1), (-1, 0, 1)) if y or x]
 
 
-def follow_edges(scores: Tensor, pixels: np.ndarray) -> Tensor:
-    """Let scores spread between nearby cells of like colour (Araslanov and Roth 2020).
+def half_a_patch_on(pixels: np.ndarray, side: int) -> np.ndarray:
+    """The picture moved down and right, so that its patches straddle the usual ones."""
+    step = len(pixels) // side // 2
+    return np.pad(pixels, ((step, 0), (step, 0), (0, 0)), "edge")[: len(pixels), : len(pixels)]
 
-    Both are classes×side×side, the result on a finer grid.
-    """
-    side = CELLS_PER_PATCH * scores.shape[-1]
+
+def interleaved(scores: Tensor, shifted: Tensor) -> Tensor:
+    """The scores of a picture and of its `half_a_patch_on`, added on one finer grid."""
+    both = torch.stack([scores, shifted])
+    scores, shifted = F.interpolate(both, scale_factor=CELLS_PER_PATCH, mode="bilinear")
+    return scores + F.pad(shifted, (-CELLS_PER_PATCH // 2, CELLS_PER_PATCH // 2) * 2, "replicate")
+
+
+def follow_edges(scores: Tensor, pixels: np.ndarray) -> Tensor:
+    """Let scores spread between nearby cells of like colour (Araslanov and Roth 2020)."""
+    side = scores.shape[-1]
     colours = torch.from_numpy(pixels).to(scores.device).permute(2, 0, 1) / 255
     colours = F.interpolate(colours[None], side, mode="area")[0]
     distances = torch.stack([(near - colours).abs().mean(0) for near in _shifted(colours)])
     weights = (-distances / (SOFTNESS * distances.mean(0) + 1e-4)).softmax(0)
-    scores = F.interpolate(scores[None], side, mode="bilinear")[0]
     for _ in range(ROUNDS):
         spread = torch.zeros_like(scores)
         for weight, near in zip(weights, _shifted(scores), strict=True):

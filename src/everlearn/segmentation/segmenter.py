@@ -14,14 +14,14 @@ from everlearn.errors import EverlearnError
 from everlearn.segmentation import voting
 from everlearn.segmentation.features import PatchGradients, PatchTokens
 from everlearn.segmentation.memory import Sampling, fill_memory, squared
-from everlearn.segmentation.pixels import best_classes, follow_edges
+from everlearn.segmentation.pixels import best_classes, follow_edges, half_a_patch_on, interleaved
 from everlearn.settings import Count, Section, Side
 
 VIEWS_WANTED, MOST_PASSES = 32, 8
 
 
 class Options(Section):
-    features: Literal["plain", "gradient"] | None
+    features: Literal["plain", "gradient"]
     image_size: Side
     bank_size: Annotated[int, Field(ge=1024, le=2**24)]
     passes: Annotated[int, Field(ge=1, le=64)] | None
@@ -43,7 +43,7 @@ class Segmenter:
         passes = options.passes or int(np.clip(VIEWS_WANTED // count, 1, MOST_PASSES))
         patches = max(1, options.bank_size // (count * passes))
         sampling = Sampling(tokens.size, tokens.side, classes, passes, patches, options.paper)
-        self.kind = options.features or ("gradient" if tokens.has_gradients else "plain")
+        self.kind = options.features
         self.features: Callable[[Any], Tensor] = tokens
         if self.kind == "gradient":
             if not tokens.has_gradients:
@@ -58,9 +58,13 @@ class Segmenter:
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         """H×W places in `classes`."""
-        pixels, side = squared(image, self.tokens.size), self.tokens.side
-        found = self.voter.nearest(self.features([pixels])[0], self.rule.k)
-        scores = self.voter.scores(found, self.rule).T.reshape(-1, side, side)
-        return best_classes(
-            scores if self.paper else follow_edges(scores, pixels), *image.size[::-1]
-        )
+        pixels = squared(image, self.tokens.size)
+        scores = self._scores(pixels)
+        if not self.paper:
+            shifted = self._scores(half_a_patch_on(pixels, self.tokens.side))
+            scores = follow_edges(interleaved(scores, shifted), pixels)
+        return best_classes(scores, image.height, image.width)
+
+    def _scores(self, pixels: np.ndarray) -> Tensor:
+        found, side = self.voter.nearest(self.features([pixels])[0], self.rule.k), self.tokens.side
+        return self.voter.scores(found, self.rule).T.reshape(-1, side, side)

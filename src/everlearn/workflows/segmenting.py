@@ -46,7 +46,7 @@ def segment(
     examples: PathLike,
     out: PathLike,
     *,
-    features: str | None = None,
+    features: str = "plain",
     image_size: int = 512,
     bank_size: int = 409_600,
     passes: int | None = None,
