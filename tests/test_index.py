@@ -143,6 +143,15 @@ def test_vectors_of_another_encoder_are_refused(tmp_path, index, run, other_phot
     everlearn.add(index, lists[0].out)
     with pytest.raises(EverlearnError, match="another item as"):
         everlearn.add(index, lists[1].out)
+    assert everlearn.add(index, lists[1].out, replace=True).updated == 4
+
+
+def test_a_table_of_labels_corrects_an_indexed_folder(tmp_path, index, folder):
+    (listing := tmp_path / "notes" / "labels.csv").parent.mkdir()
+    for label in ("first", "second"):
+        listing.write_text(f"image,label\n../{folder.name}/class0/000.png,{label}\n", "utf-8")
+        assert everlearn.add(index, listing).total == 48
+        assert labels(index)[str(folder / "class0/000.png")] == label
 
 
 def test_a_module_is_passed_again(tmp_path, photos):

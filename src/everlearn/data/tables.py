@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -50,7 +51,7 @@ def open_table(path: Path, modality: Modality, choice: ColumnChoice) -> Collecti
         cells = row if isinstance(row, dict) else {columns.item: row}
         item, fallback = cells.get(columns.item), f"{path}#{number}"
         if modality != "text" and isinstance(item, str):
-            item = fallback = str(path.parent / item.strip())
+            item = fallback = os.path.normpath(path.parent / item.strip())
         ids.append(as_label(cells.get(columns.id or "")) or fallback)
         labels.append(as_label(cells.get(columns.label or "")))
         items.append(item)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -36,12 +37,19 @@ def add_items(store: Store, encoder: Encoder, items: Items, may_replace: bool) -
     known = _known(store, found.ids)
     same = _check_clashes(items, known, may_replace)
 
+    # Folder names are weaker than a column: a parent folder would call everything "train".
+    is_listed = found.location is None or Path(found.location).is_file()
+
+    def is_current(old: dict[str, Any]) -> bool:
+        has_moved = old["id"] != old["file"] and items.origin not in (None, old["origin"])
+        return not (old["mapped"] or has_moved)
+
     def labelling(row: int) -> tuple[str | None, str | None, bool]:
         """A label stands until the data that it came with says something new."""
         given, old = found.labels[row], known.get(row)
-        if not old or not (row in same or _is_new_version(old, items)):
+        if not old or not (row in same or old["stamp"] == UNKNOWN or _is_new_version(old, items)):
             return given, given, False
-        has_say = may_replace or old["origin"] == items.origin
+        has_say = may_replace or is_listed or old["origin"] == items.origin
         is_open = old["label"] is None or old["from_cluster"]
         if given not in (None, old["label_in_data"]) and (has_say or is_open):
             return given, given, False
@@ -57,7 +65,7 @@ def add_items(store: Store, encoder: Encoder, items: Items, may_replace: bool) -
             "from_cluster": guessed,
         }
 
-    done = {row for row in same if not known[row]["mapped"]}
+    done = {row for row in same if is_current(known[row])}
     relabelled = [row for row in done if labelling(row)[1] != known[row]["label_in_data"]]
     if relabelled:
         store.change(pa.table(columns(relabelled)))
@@ -82,7 +90,7 @@ def _check_clashes(items: Items, known: dict[int, dict[str, Any]], may_replace: 
         if is_unchanged(item, items.modality, known[row]["stamp"]):
             same.add(row)
         elif not (may_replace or _is_new_version(known[row], items)):
-            raise clash(known[row]["id"], "or pass --replace")
+            raise clash(known[row]["id"])
         elif known[row]["stamp"] != UNKNOWN:
             changed.append(known[row]["id"])
     if changed:
@@ -92,10 +100,10 @@ def _check_clashes(items: Items, known: dict[int, dict[str, Any]], may_replace: 
     return same
 
 
-def clash(name: str, alternative: str) -> EverlearnError:
+def clash(name: str) -> EverlearnError:
     return EverlearnError(
         f"The index holds another item as '{name}'. Give the new data another file name or other "
-        f"ids, {alternative}."
+        "ids, or pass --replace."
     )
 
 
@@ -109,11 +117,9 @@ def _known(store: Store, ids: Sequence[str]) -> dict[int, dict[str, Any]]:
 
 def _is_new_version(old: dict[str, Any], items: Items) -> bool:
     """A path or a table's own id names one thing over time. A row number does not."""
+    is_same_table = items.origin is not None and old["origin"] == items.origin
     is_row_number = old["id"].rpartition("#")[2].isdecimal() and "#" in old["id"]
-    is_bare = old["stamp"] == UNKNOWN
-    return (
-        is_bare or old["id"] == old["file"] or (old["origin"] == items.origin and not is_row_number)
-    )
+    return old["id"] == old["file"] or (is_same_table and not is_row_number)
 
 
 Trace = tuple[str | None, str | None, bytes]

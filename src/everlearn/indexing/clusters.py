@@ -1,5 +1,6 @@
 """Groups of like items, by k-means."""
 
+import shutil
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -76,9 +77,13 @@ def _best_count(points: np.ndarray) -> int:
     return max((n for n in COUNTS if n * LEAST_MEAN_SIZE <= len(points)), key=silhouette)
 
 
-def move_clusters(source: Store, target: Store) -> None:
+def move_clusters(source: Store, target: Store, earlier: Store | None) -> None:
     """Each keeps its number, and its centre becomes the mean of its members' new vectors."""
     if not has_clusters(source) or not len(source):
+        return
+    was_moved = "moved" in storage.read_tensors(source.folder / CENTRES)
+    if was_moved and earlier is not None and has_clusters(earlier):  # they are its clusters
+        shutil.copyfile(earlier.folder / CENTRES, target.folder / CENTRES)
         return
     ids, numbers = zip(*((part["id"], n) for part, n, _ in assigned(source, ["id"])), strict=True)
     order, number = (
@@ -90,7 +95,9 @@ def move_clusters(source: Store, target: Store) -> None:
     centres = torch.full((int(number.max()) + 1, target.width), FAR_AWAY)
     for group in groups.unique():
         centres[group] = vectors_of(sample.filter((groups == group).numpy())).mean(0)
-    storage.write_tensors(target.folder / CENTRES, {"centres": centres})
+    storage.write_tensors(
+        target.folder / CENTRES, {"centres": centres, "moved": torch.tensor(True)}
+    )
 
 
 def has_clusters(store: Store) -> bool:

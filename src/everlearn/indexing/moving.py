@@ -1,6 +1,5 @@
 """Carry an index's items from one encoder's vectors to another's."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from everlearn.data.collection import Reader
 from everlearn.encoders.base import Encoder
-from everlearn.indexing.clusters import CENTRES, has_clusters, move_clusters
+from everlearn.indexing.clusters import move_clusters
 from everlearn.indexing.items import TO_FIND_AGAIN, Originals
 from everlearn.indexing.store import FIELDS, VECTOR, Store, among, vectors_of
 
@@ -56,10 +55,7 @@ def move_items(
         items = part.drop_columns([VECTOR, "mapped"])
         target.put(items.append_column("mapped", [is_mapped.numpy()]), vectors, replacing=False)
     target.tidy()
-    if earlier is not None and has_clusters(earlier):
-        shutil.copyfile(earlier.folder / CENTRES, target.folder / CENTRES)
-    else:
-        move_clusters(source, target)
+    move_clusters(source, target, earlier)
     return moved
 
 

@@ -21,7 +21,7 @@ SHOWN = ["id", "label", "text"]
 LABELLED = "label IS NOT NULL"
 MOST_NEIGHBOURS = 10_000
 MOST_QUERIES_ONE_BY_ONE = 256
-SHARE_PROBED, REFINEMENT = 0.2, 2
+SHARE_PROBED, LEAST_PROBED, REFINEMENT = 0.2, 32, 2
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,9 @@ class Searcher:
     def _approximate(self, query: Tensor, k: int, where: str | None) -> list[Neighbour]:
         search = self.store.table.search(query.numpy()).select([*SHOWN, "_distance"]).limit(k)
         partitions = self._kept("partitions", lambda: partitions_for(len(self.store)))
-        search = search.nprobes(math.ceil(SHARE_PROBED * partitions)).refine_factor(REFINEMENT)
+        search = search.nprobes(
+            max(LEAST_PROBED, math.ceil(SHARE_PROBED * partitions))
+        ).refine_factor(REFINEMENT)
         with self.store.explained():
             found = (search if where is None else search.where(where)).to_list()
         best = float(self.store.metric == "cosine")  # between unit vectors, cos = 1 − d²/2

@@ -105,7 +105,7 @@ def _add(
     if is_path(data) and (maker := maker_of(path := Path(data).expanduser())):
         check_identity(state, maker, f"The encoder that made {data}")
         started = time.monotonic()
-        tally = add_vectors(store, path)
+        tally = add_vectors(store, path, replace)
     else:
         items = Items.open(data, state.space.modality, text_column, label_column).distinct()
         encoder, started = encoder_of(state, model), time.monotonic()
