@@ -15,7 +15,7 @@ from everlearn.hardware import choose_dtype
 
 ROWS_PER_BANK = 2**17
 SCORES_AT_ONCE = 2**23
-GROUP = 32
+GROUP, SPARE = 32, 20
 QUERIES_AT_ONCE, ROWS_IN_CACHE = 256, 4096
 LEAST_QUERIES, LEAST_ROWS_PER_CANDIDATE = 128, 4 * GROUP
 ROUNDING = 2.0**-8  # the most that bfloat16 changes a number, as a share of it
@@ -56,7 +56,7 @@ class Bank:
 
     def nearest(self, queries: Tensor, k: int) -> Found:
         count, device = len(self.vectors), queries.device
-        k, shortlist = min(k, count), 2 * k + GROUP
+        k, shortlist = min(k, count), 3 * k // 2 + SPARE
         if self.is_cosine:
             queries = F.normalize(queries)
         centred = queries - self.centre

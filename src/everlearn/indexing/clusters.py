@@ -17,7 +17,7 @@ from everlearn import storage
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.exact import nearest
 from everlearn.indexing.searching import SHOWN, Neighbour
-from everlearn.indexing.store import VECTOR, Store, vectors_of
+from everlearn.indexing.store import VECTOR, Store, vectors_of, without_vectors
 
 CENTRES = "clusters.safetensors"
 FITTING_SAMPLE, CHOOSING_SAMPLE = 50_000, 2000
@@ -111,7 +111,7 @@ def assigned(store: Store, columns: list[str]) -> Iterator[tuple[pa.Table, Tenso
     centres = storage.read_tensors(store.folder / CENTRES)["centres"]
     for part in store.scan([*columns, VECTOR]):
         scores, rows = nearest(centres, vectors_of(part), 1, "euclidean")
-        yield part.select(columns), rows[:, 0] + 1, scores[:, 0]
+        yield without_vectors(part), rows[:, 0] + 1, scores[:, 0]
 
 
 def describe_clusters(store: Store) -> list[Cluster]:

@@ -14,7 +14,14 @@ from everlearn.data.splits import class_names
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.exact import Bank, nearest_among
 from everlearn.evaluation.neighbours import vote_shares
-from everlearn.indexing.store import APPROXIMATE_FROM, VECTOR, Store, partitions_for, vectors_of
+from everlearn.indexing.store import (
+    APPROXIMATE_FROM,
+    VECTOR,
+    Store,
+    partitions_for,
+    vectors_of,
+    without_vectors,
+)
 from everlearn.settings import Vote
 
 SHOWN = ["id", "label", "text"]
@@ -116,7 +123,7 @@ class Searcher:
         return self._held[key]
 
     def _ready(self, items: pa.Table) -> tuple[pa.Table, Bank]:
-        return items.select(SHOWN), Bank(vectors_of(items), self.store.metric)
+        return without_vectors(items), Bank(vectors_of(items), self.store.metric)
 
     def _approximate(self, query: Tensor, k: int, where: str | None) -> list[Neighbour]:
         search = self.store.table.search(query.numpy()).select([*SHOWN, "_distance"]).limit(k)

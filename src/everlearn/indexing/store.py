@@ -169,5 +169,10 @@ def among(ids: Sequence[str]) -> Any:
     return col("id").isin(list(ids))
 
 
+def without_vectors(items: pa.Table) -> pa.Table:
+    """A copy, since any column of what LanceDB returns keeps all the others in memory."""
+    return items.drop_columns(VECTOR).take(np.arange(len(items)))
+
+
 def vectors_of(items: pa.Table) -> Tensor:
     return torch.from_numpy(as_matrix(items[VECTOR]))
