@@ -40,6 +40,7 @@ def changes(arguments):
         "batch_size": arguments.batch_size,
         "epochs": 1,
         "optimizer.name": "adamw",
+        "freeze_statistics": False,  # as the peer runs
     }
 
 
