@@ -10,7 +10,7 @@ from tiny_models import FAMILIES, items_for, tokenizer
 
 import everlearn
 from everlearn import EverlearnError
-from everlearn.encoders.attention import ProductAttention
+from everlearn.encoders.attention import product_attention
 
 pytestmark = pytest.mark.usefixtures("float32")
 
@@ -97,7 +97,7 @@ def test_long_texts_are_cut_and_empty_ones_refused(model_folder):
 )
 def test_attention_by_products_equals_the_fused_kernel(options):
     inputs = torch.randn(3, 2, 4, 5, 8)
-    with ProductAttention():
+    with product_attention():
         ours = torch.nn.functional.scaled_dot_product_attention(*inputs, **options)
     torch.testing.assert_close(
         ours, torch.nn.functional.scaled_dot_product_attention(*inputs, **options)

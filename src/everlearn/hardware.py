@@ -3,13 +3,14 @@
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from everlearn.errors import EverlearnError, first_line
 
@@ -55,6 +56,19 @@ def keep_freed_memory() -> None:
 
 def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+
+
+class Substituted(TorchFunctionMode):
+    """Inside, every call of one torch function goes to a replacement, in any network."""
+
+    def __init__(self, original: Callable[..., Any], replacement: Callable[..., Any]) -> None:
+        super().__init__()
+        self.original, self.replacement = original, replacement
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return (self.replacement if func is self.original else func)(*args, **(kwargs or {}))
 
 
 def send(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:

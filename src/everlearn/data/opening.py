@@ -19,7 +19,7 @@ from everlearn.data.tables import is_table, open_table
 from everlearn.data.texts import is_text
 from everlearn.errors import EverlearnError
 from everlearn.progress import log
-from everlearn.storage import absolute
+from everlearn.storage import absolute, is_path
 
 STRAY_FILES = 10
 IS_ITEM = {"image": is_image, "text": is_text, "audio": is_audio}
@@ -40,7 +40,7 @@ def open_data(
     choice = ColumnChoice(text_column, label_column)
     if isinstance(data, Collection):
         return data
-    if not isinstance(data, str | os.PathLike):
+    if not is_path(data):
         if not len(found := open_in_memory(data, modality, choice)):
             raise EverlearnError("The data passed in is empty.")
         return found

@@ -5,7 +5,6 @@ compute the same thing on the whole batch, so no head, loss or queue knows about
 """
 
 import warnings
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -14,9 +13,9 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.overrides import TorchFunctionMode
 
 from everlearn.distributed.team import rank, size
+from everlearn.hardware import Substituted
 
 Rows = TypeVar("Rows", bound=Any)
 
@@ -47,7 +46,7 @@ def with_averaged_gradients(module: nn.Module) -> nn.Module:
 
 def whole_batch_statistics() -> AbstractContextManager[Any]:
     """Inside, BatchNorm normalises over every process's rows, on any device."""
-    return _WholeBatchNorm() if size() > 1 else nullcontext()
+    return Substituted(F.batch_norm, _batch_norm) if size() > 1 else nullcontext()
 
 
 class _Gather(torch.autograd.Function):
@@ -72,14 +71,6 @@ class _Sum(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         return _Sum.apply(gradient)
-
-
-class _WholeBatchNorm(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        chosen: Any = _batch_norm if func is F.batch_norm else func
-        return chosen(*args, **(kwargs or {}))
 
 
 def _batch_norm(

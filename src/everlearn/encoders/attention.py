@@ -1,27 +1,23 @@
 """Attention as two matrix products, on CPUs where that beats torch's fused kernel."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+
+from everlearn.hardware import Substituted
 
 
 def fastest_attention(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
     """Without AMX, the fused bfloat16 kernel does not reach oneDNN and takes over twice as long."""
     is_slow = device.type == "cpu" and not torch.cpu.get_capabilities().get("amx_bf16")
-    return ProductAttention() if is_slow and dtype == torch.bfloat16 else nullcontext()
+    return product_attention() if is_slow and dtype == torch.bfloat16 else nullcontext()
 
 
-class ProductAttention(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        chosen: Any = _attend if func is F.scaled_dot_product_attention else func
-        return chosen(*args, **(kwargs or {}))
+def product_attention() -> Substituted:
+    return Substituted(F.scaled_dot_product_attention, _attend)
 
 
 def _attend(

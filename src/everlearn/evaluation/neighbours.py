@@ -16,6 +16,11 @@ def nearest_others(vectors: Tensor, k: int, metric: str = "cosine") -> tuple[Ten
     return scores.gather(1, others), rows.gather(1, others)
 
 
+def percent_shared(rows: Tensor, others: Tensor) -> float:
+    """Of each query's neighbours in `rows`, how many are also among its `others`."""
+    return 100 * float((rows[:, :, None] == others[:, None]).any(2).cpu().double().mean())
+
+
 def count_votes(scores: Tensor, labels: Tensor, classes: int, vote: Vote) -> Tensor:
     """The winning class among each row's first k neighbours. Ties go to the lowest number."""
     return vote_shares(scores, labels, classes, vote).argmax(1)

@@ -1,6 +1,7 @@
 """A boosted encoder, and its folder."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,7 +48,7 @@ class BoostedEncoder(Encoder):
         if projection is not None:
             self._state["projection"] = projection.to(self.device)
 
-    @property
+    @cached_property
     def identity(self) -> str:
         return digest(self.blocks.backbone.identity, fingerprint(self._state), *self.blocks.names)
 

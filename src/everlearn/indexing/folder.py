@@ -76,11 +76,10 @@ class Index:
     def switch(self, current: Space, previous: Space | None) -> None:
         """The one write that makes a new state count."""
         INDEX_FORMAT.write(self.folder, Spaces(current=current, previous=previous).model_dump())
-        self._drop_unused_states()
 
     @contextmanager
     def writing(self) -> Iterator[State]:
-        """Writers take turns. Readers never wait."""
+        """Writers take turns. Readers never wait. States that do not count are then deleted."""
         with storage.locked(self.folder, wait=True):
             try:
                 yield self.current

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.exact import nearest
+from everlearn.evaluation.neighbours import percent_shared
 
 FEWEST_PAIRS = 20
 MOST_HELD_OUT = 2000
@@ -90,5 +91,5 @@ def _quality(mapped: Tensor, true: Tensor, metric: str) -> Quality:
         items=len(true),
         cosine=float(F.cosine_similarity(mapped, true).mean()),
         explained_variance=float(1 - unexplained),
-        neighbours_kept=100 * float((wanted[:, :, None] == found[:, None]).any(2).float().mean()),
+        neighbours_kept=percent_shared(wanted, found),
     )

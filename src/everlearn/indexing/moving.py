@@ -43,11 +43,8 @@ def move_items(
         left = (~is_done).nonzero()[:, 0]
         found = originals.of(part.select(TO_FIND_AGAIN).take(left.numpy()).to_pylist())
         for places, fresh in encoder.stream(Reader(found, encoder.prepare, may_be_empty=True)):
-            vectors[left[places]], is_done[left[places]], is_mapped[left[places]] = (
-                fresh,
-                True,
-                False,
-            )
+            again = left[places]
+            vectors[again], is_done[again], is_mapped[again] = fresh, True, False
             moved.embedded += len(places)
         if not is_done.all():
             vectors[~is_done] = mapping(vectors_of(part)[~is_done])

@@ -43,9 +43,8 @@ class Segmenter:
         passes = options.passes or int(np.clip(VIEWS_WANTED // count, 1, MOST_PASSES))
         patches = max(1, options.bank_size // (count * passes))
         sampling = Sampling(tokens.size, tokens.side, classes, passes, patches, options.paper)
-        self.kind = options.features
         self.features: Callable[[Any], Tensor] = tokens
-        if self.kind == "gradient":
+        if options.features == "gradient":
             if not tokens.has_gradients:
                 raise EverlearnError("Per-patch gradients need a ViT. Use --features plain.")
             self.features = PatchGradients(

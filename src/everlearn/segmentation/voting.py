@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from everlearn.data.splits import spaced
 from everlearn.evaluation.exact import Bank, Found
 from everlearn.segmentation.memory import Memory
 
@@ -70,11 +71,9 @@ def choose_rule(memory: Memory) -> Rule:
         return CANDIDATES[0]
     is_kept = torch.arange(len(is_held)) % -(-len(is_held) // MOST_TO_CHOOSE_WITH) == 0
     voter, held = Voter(memory.where(~is_held & is_kept), whiten=True), memory.where(is_held)
-    step = -(-len(held.keys) // MOST_HELD_OUT)
-    found, truth = (
-        voter.nearest(held.keys[::step], max(r.k for r in CANDIDATES)),
-        held.values[::step],
-    )
+    asked = spaced(len(held.keys), MOST_HELD_OUT)
+    found = voter.nearest(held.keys[asked], max(rule.k for rule in CANDIDATES))
+    truth = held.values[asked]
 
     def mean_iou(rule: Rule) -> float:
         predicted = F.one_hot(voter.scores(found, rule).argmax(1), truth.shape[1])

@@ -17,6 +17,7 @@ from everlearn.distributed.team import agreed
 from everlearn.errors import Diverged
 from everlearn.evaluation.health import collapse_message, measure_health
 from everlearn.progress import duration, log, progress
+from everlearn.settings import Settings
 from everlearn.training.metrics import metrics_log
 from everlearn.training.run import Checkpoint, Run
 from everlearn.training.trainer import Trainer
@@ -57,7 +58,7 @@ class Forecast:
             self._said = True
 
 
-def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, save_every: float) -> float:
+def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, settings: Settings) -> float:
     """Carry on from the version's checkpoint, if any. Returns the seconds spent training."""
     good = run.read_checkpoint(version) or Checkpoint(0, 0.0, trainer.snapshot())
     trainer.restore(good.state)
@@ -69,7 +70,7 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, save_every
     title, total = f"Version {version}", trainer.steps * batch_size
     with (
         progress(title, total, "images", done=good.step * batch_size) as reach,
-        metrics_log(run, version, good.step) as log_line,
+        metrics_log(run, version, good.step, settings.tensorboard) as log_line,
     ):
 
         def after_step(step: int) -> None:
@@ -95,13 +96,13 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, save_every
                 log_line({"version": version, "step": window.stop, "seconds": seconds, **record})
                 length = agreed(_next_length(window, seconds - good.seconds))
                 good = Checkpoint(window.stop, seconds, state)
-                if time.monotonic() - saved_at >= save_every:
+                if time.monotonic() - saved_at >= settings.checkpoint_seconds:
                     run.write_checkpoint(version, good)
                     saved_at = time.monotonic()
         except (KeyboardInterrupt, Diverged, RuntimeError):  # the last: a process was lost
             run.write_checkpoint(version, good)
             raise
-    if good.seconds >= save_every:  # measuring the version may take long too
+    if good.seconds >= settings.checkpoint_seconds:  # measuring the version may take long too
         run.write_checkpoint(version, good)
     return good.seconds
 

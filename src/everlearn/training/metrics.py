@@ -11,7 +11,9 @@ Line = dict[str, Any]
 
 
 @contextmanager
-def metrics_log(run: Run, version: int, step: int) -> Iterator[Callable[[Line], None]]:
+def metrics_log(
+    run: Run, version: int, step: int, tensorboard: bool
+) -> Iterator[Callable[[Line], None]]:
     """Yield a function that takes each line after `step`. Later lines from before are dropped."""
     if not is_leader():
         yield lambda line: None
@@ -19,7 +21,7 @@ def metrics_log(run: Run, version: int, step: int) -> Iterator[Callable[[Line], 
     run.write_metrics([m for m in run.metrics() if (m["version"], m["step"]) <= (version, step)])
     with ExitStack() as stack:
         board = None
-        if run.plan.tasks[version - 1].settings.tensorboard:
+        if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
             folder = run.folder / "tensorboard" / f"version-{version}"

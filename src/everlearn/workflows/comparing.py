@@ -1,6 +1,5 @@
 """What a new version changed: its measures beside those of the version before."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,10 +12,11 @@ from everlearn.data.opening import Data, open_data
 from everlearn.data.splits import class_names, class_numbers
 from everlearn.encoders.images import ImageEncoder
 from everlearn.errors import EverlearnError
-from everlearn.evaluation.health import measure_health
-from everlearn.evaluation.neighbours import count_votes, nearest_others
+from everlearn.evaluation.health import Health, measure_health
+from everlearn.evaluation.neighbours import count_votes, nearest_others, percent_shared
 from everlearn.evaluation.probes import percent
 from everlearn.progress import log, progress
+from everlearn.storage import is_path
 from everlearn.training.run import Watched
 
 WATCHED_SAMPLE = 2000
@@ -30,12 +30,10 @@ class Change:
     after: float | None
 
 
-def watched_sets(
-    known: Sequence[Watched], added: Data | Sequence[Data] | None, label_column: str | None
-) -> list[Watched]:
+def watched_sets(known: Sequence[Watched], added: Data, label_column: str | None) -> list[Watched]:
     sets = {entry.location: entry for entry in known}
-    for data in [added] if isinstance(added, str | os.PathLike) else added or []:
-        if not isinstance(data, str | os.PathLike):
+    for data in [added] if is_path(added) else added or []:
+        if not is_path(data):
             raise EverlearnError("A watched set is read again at each update, so give its path.")
         found = open_data(data, split="test", label_column=label_column).labelled()
         assert found.location is not None
@@ -47,9 +45,9 @@ def watched_sets(
     return list(sets.values())
 
 
-def label_free_changes(before: Tensor | None, after: Tensor) -> list[Change]:
-    """From two versions' vectors of the same images."""
-    old, new = None if before is None else measure_health(before), measure_health(after)
+def label_free_changes(before: Tensor | None, after: Tensor, new: Health) -> list[Change]:
+    """From two versions' vectors of the same images. `new` is the health of `after`."""
+    old = None if before is None else measure_health(before)
     changes = [
         Change("Spread", old.spread if old else None, new.spread),
         Change("Effective rank", old.effective_rank if old else None, new.effective_rank),
@@ -57,8 +55,7 @@ def label_free_changes(before: Tensor | None, after: Tensor) -> list[Change]:
     if before is None:
         return changes
     was, now = (nearest_others(vectors, NEIGHBOURS)[1] for vectors in (before, after))
-    kept = percent((was[:, :, None] == now[:, None]).any(2).cpu().numpy())
-    return [*changes, Change("Nearest neighbours kept (%)", 100.0, kept)]
+    return [*changes, Change("Nearest neighbours kept (%)", 100.0, percent_shared(was, now))]
 
 
 def accuracy_change(watched: Watched, before: ImageEncoder | None, after: ImageEncoder) -> Change:

@@ -98,7 +98,7 @@ class _Work:
             where = feed.source.device.type + f" × {team.size()}" * (team.size() > 1)
             log.info(f"Version {version}: {task.describe(has_past)}, on {where}.")
             trainer = Trainer(learner, feed, settings.optimizer, task.epochs)
-            seconds = fit(trainer, self.run, version, self.forecast, settings.checkpoint_seconds)
+            seconds = fit(trainer, self.run, version, self.forecast, settings)
         learner.strategy.end_task(learner.method, feed)
         return seconds
 

@@ -95,7 +95,7 @@ def segment(
         count=len(asked.images) - len(reader.skipped),
         miou=float(np.mean(list(iou.values()))) if iou else None,
         iou=iou,
-        features=segmenter.kind,
+        features=options.features,
         examples=len(rows),
         bank_size=len(segmenter.voter.values),
         rule=segmenter.rule,

@@ -31,7 +31,8 @@ def write_version(
     vectors = after.embed_source(source, rows)
     if (health := measure_health(vectors)).collapsed:
         log.warning(collapse_message(health))
-    changes = label_free_changes(before.embed_source(source, rows) if before else None, vectors)
+    earlier = before.embed_source(source, rows) if before else None
+    changes = label_free_changes(earlier, vectors, health)
     changes += [accuracy_change(watched, before, after) for watched in plan.watched]
     summary = {"train_seconds": seconds, **asdict(health), "changes": list(map(asdict, changes))}
     with storage.atomic(run.version_folder(version)) as draft:
