@@ -5,12 +5,13 @@ and two views of 32 px. They were fixed before everlearn's own recipe was search
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
 import torchvision
 from common import now
-from peer import Task, Views, batches, losses
+from peer import Task, Views, batches, images_per_second, layouts, losses
 from torch import nn
 
 from everlearn.settings import IMAGENET_MEAN, IMAGENET_STD, ViewSettings
@@ -49,9 +50,21 @@ def head(inputs, hidden, outputs):
     )
 
 
+def with_heads(backbone):
+    return nn.Sequential(backbone, head(512, 1024, 128)), head(128, 512, 128)
+
+
+def fastest_layout(network, images):
+    task = Task(*with_heads(network()), losses("simclr", TEMPERATURE), 2, **ADAMW)
+    is_slow = network is resnet18 and task.device.type == "cpu"
+    trial = (16, 2) if is_slow else (BATCH, 10)
+    rate = partial(images_per_second, task, Views(images, 32, VIEWS), *trial)
+    return max(layouts(), key=rate)
+
+
 def train(backbone, tasks, epochs, workers):
     """Learn each list of images in turn. Returns the seconds that it took."""
-    model, predictor = nn.Sequential(backbone, head(512, 1024, 128)), head(128, 512, 128)
+    model, predictor = with_heads(backbone)
     started = now()
     for number, images in enumerate(tasks):
         steps = round(epochs * (len(images) // BATCH))
@@ -70,4 +83,5 @@ def embed(backbone, images):
     pixels = torch.from_numpy(np.stack(images)).to(next(backbone.parameters()).device)
     mean, std = (pixels.new_tensor(v, dtype=torch.float32) for v in (IMAGENET_MEAN, IMAGENET_STD))
     parts = (((part / 255 - mean) / std).permute(0, 3, 1, 2) for part in pixels.split(BATCH))
-    return torch.cat([backbone.eval()(part) for part in parts])
+    backbone.eval()
+    return torch.cat([backbone(part) for part in parts])

@@ -32,18 +32,19 @@ def steps(given):
     tiny = given.rehearse
     train, test = f"{given.data}/train-*", f"{given.data}/test-*"
     yield "tests", ["-m", "pytest", "--tb=short", *(["tests/test_losses.py"] if tiny else [])]
-    size = ["--steps", 1, "--batch-size", 4] if tiny else ["--steps", 200]
+    size = ["--steps", 1, "--batch-size", 4] if tiny else ["--steps", 400, "--compile"]
     recipe = ["--recipe", "cifar100-paper", "--method", "barlow", "--rounds", 1]
     yield "training speed", ["benchmarks/training.py", test, *recipe, *size]
 
     if tiny:
         train = test = given.out / "few.parquet"
         pq.write_table(pq.read_table(next(given.data.glob("test-*"))).slice(0, 40), train)
-    runs = [("cifar100-paper", *pair) for pair in PAPER_RUNS]
-    for name, method, strategy in runs[:1] if tiny else runs:
+    runs = [*(("cifar100-paper", *pair) for pair in PAPER_RUNS), ("cifar100-best", "byol", "pnr")]
+    for name, method, strategy in runs[-1:] if tiny else runs:
         run = given.out / f"{name}-{method}-{strategy}"
         start = ["experiment", name, "--train", train, "--test", test, "--out", run]
         start += ["--method", method, "--strategy", strategy, *(["--epochs", 1] if tiny else [])]
+        start += ["--set", f"compile={not tiny}"]
         yield run.name, ["-m", "everlearn", *(["resume", run] if run.exists() else start), "--json"]
 
     size = (

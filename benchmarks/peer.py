@@ -4,13 +4,17 @@ It gets decoded images in memory, bf16, channels-last, fused AdamW and our alloc
 """
 
 import copy
+import os
 
 import torch
+from common import now
 from lightly import loss
 from lightly.transforms import SimCLRTransform
 from torch import nn
 
 from everlearn.hardware import choose_device, choose_dtype, keep_freed_memory, mixed_precision
+
+WARM_UP_STEPS = 2
 
 
 class Views(torch.utils.data.Dataset):
@@ -82,3 +86,23 @@ class Task:
         total.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
+
+
+def layouts():
+    """The (workers, threads) that are worth trying."""
+    cores = os.cpu_count()
+    return [(cores, cores), (cores - 1, cores), (cores - 1, 1), (0, cores)]
+
+
+def images_per_second(task, views, batch_size, steps, layout):
+    workers, threads = layout
+    torch.set_num_threads(threads)
+    # Extra batches at the end, so that workers are as busy in the last timed step as in the first.
+    loader = iter(batches(views, batch_size, WARM_UP_STEPS + steps + 2 * workers, workers))
+    for step in range(-WARM_UP_STEPS, steps):
+        if step == 0:
+            started = now()
+        task.step(next(loader))
+    rate = steps * batch_size / (now() - started)
+    torch.set_num_threads(os.cpu_count())
+    return rate

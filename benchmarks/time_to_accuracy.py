@@ -9,6 +9,7 @@ probe. Points go to FOLDER/points.json as they come, and those that are there ar
 import argparse
 import json
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -38,14 +39,14 @@ def run_lightly(train, test, network, epochs):
         for part in (cut.train, cut.test)
     )
     tasks = [[known[row] for row in np.flatnonzero(cut.tasks == task)] for task in range(5)]
-    # The fastest layouts in benchmarks/training.py.
-    cores = os.cpu_count()
-    workers, threads = (cores - 1, 1) if network == "convnet" else (1, cores)
+    build = getattr(baseline, network)
+    workers, threads = baseline.fastest_layout(build, tasks[0])
+    print(f"lightly, {network}: {workers} workers, {threads} threads", file=sys.stderr)
     torch.manual_seed(0)
     torch.set_num_threads(threads)
-    backbone = getattr(baseline, network)()
-    seconds = baseline.train(backbone, tasks, epochs, cores if device.type == "cuda" else workers)
-    torch.set_num_threads(cores)
+    backbone = build()
+    seconds = baseline.train(backbone, tasks, epochs, workers)
+    torch.set_num_threads(os.cpu_count())
     with mixed_precision(device, choose_dtype(device)):
         vectors = [baseline.embed(backbone, images).float() for images in (known, unknown)]
     guesses = linear_predict(vectors[0], torch.tensor(cut.train.labels).to(device), vectors[1])
@@ -53,7 +54,8 @@ def run_lightly(train, test, network, epochs):
 
 
 def run_everlearn(train, test, epochs):
-    settings = {"epochs": int(epochs), "score_every_task": False}
+    settings = {"epochs": max(int(epochs), 1), "task_fraction": min(epochs, 1)}
+    settings["score_every_task"] = False
     with tempfile.TemporaryDirectory() as folder:
         result = everlearn.experiment(
             "cifar100-quick", train, test, Path(folder, "run"), settings=settings
@@ -85,7 +87,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    for side, epochs in {OURS: [1, 2, 4], "convnet": [4, 16], "resnet18": [0.4]}.items():
+    for side, epochs in {OURS: [0.1, 0.3, 1], "convnet": [1, 3], "resnet18": [0.05]}.items():
         parser.add_argument(f"--{side}", type=float, nargs="*", default=epochs, help="Epochs.")
     given = parser.parse_args()
     data, path = (f"{given.data}/train-*", f"{given.data}/test-*"), given.out / "points.json"

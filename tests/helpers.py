@@ -72,9 +72,10 @@ def make_trainer(changes, has_past=True, recipe=None, default_heads=False):
     pixels, labels = make_images(4, 16, seed=0)
     source = Source(torch.from_numpy(pixels), np.ones(len(labels)), device)
     views = Augmentation.of(settings)
-    feed = Feed(source, np.arange(len(labels)), labels, views, settings.batch_size, 0, 2)
+    rows = np.arange(len(labels))
+    feed = Feed(source, rows, labels, views, settings.batch_size, 0, 2, settings.epochs)
     learner.begin_task(feed, has_past)
-    return Trainer(learner, feed, settings.optimizer, settings.epochs)
+    return Trainer(learner, feed, settings)
 
 
 def stored(run, version):

@@ -156,6 +156,7 @@ def test_er_appends_and_lump_blends():
 
 def test_der_holds_past_images_to_their_features():
     method, strategy, batch = rehearsing("der")
+    strategy.prepare(batch)
     assert strategy.loss(method.eval(), batch, None)["replay"].item() == pytest.approx(0, abs=1e-8)
     strategy.features += 2
     assert strategy.loss(method, batch, None)["replay"].item() == pytest.approx(0.4 * 4, rel=1e-3)

@@ -25,6 +25,12 @@ def first_line(error: BaseException) -> str:
     return lines[0] if lines else type(error).__name__
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch says so in words, which differ between a GPU, Unix and Windows."""
+    signs = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 def require(extra: str, *modules: str) -> None:
     """Refuse early if an optional part of the package is not installed."""
     for module in modules:

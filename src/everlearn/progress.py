@@ -16,12 +16,17 @@ SECONDS_BETWEEN_LINES = 20
 SECONDS_BEFORE_BAR = 0.5
 
 
+def plain(text: str) -> str:
+    """Users' text on one line, with nothing that a terminal would act on."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 class _StandardError(logging.Handler):
     """Looks the stream up for each line, since a live bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        print(prefix + plain(record.getMessage()), file=sys.stderr, flush=True)
 
 
 log = logging.getLogger("everlearn")

@@ -10,6 +10,7 @@ from everlearn.errors import EverlearnError
 Probability = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 Width = Annotated[int, Field(ge=2, le=65536)]
 Side = Annotated[int, Field(ge=16, le=1024)]
@@ -46,6 +47,8 @@ class ViewSettings(Section):
 
     size: Side | None = None
     """Unset: the image size."""
+    growth: Annotated[tuple[Share, ...], Field(min_length=1, max_length=8)] = (1.0,)
+    """The share of that size which each equal part of a task trains at."""
     crop_area: tuple[Probability, Probability] = (0.4, 1.0)
     jitter: Probability = 0.8
     brightness: Probability = 0.4
@@ -58,7 +61,7 @@ class ViewSettings(Section):
     flip: Probability = 0.5
     small_crops: Annotated[int, Field(ge=0, le=32)] = 0
     small_crop_area: tuple[Probability, Probability] = (0.05, 0.4)
-    small_crop_side: Annotated[float, Field(gt=0, le=1)] = 3 / 7
+    small_crop_side: Share = 3 / 7
     """As a share of the image size: 96 px for 224."""
 
     @model_validator(mode="after")
@@ -69,11 +72,13 @@ class ViewSettings(Section):
 
 
 class OptimizerSettings(Section):
-    name: Literal["adamw", "lars", "sgd"] = "adamw"
+    name: Literal["adamw", "lars", "muon", "sgd"] = "adamw"
     lr: Positive = 1e-3
     """The peak rate at batch size 256."""
     weight_decay: NonNegative = 0.05
     backbone_lr_scale: NonNegative | None = None
+    muon_lr_scale: Positive = 70.0
+    """For convolutions. Muon leaves all other weights to AdamW."""
     warmup_epochs: NonNegative | None = None
     """Unset: a twentieth of the task."""
     initial_lr: NonNegative = 0.0
@@ -135,6 +140,7 @@ class Settings(Section):
     cache: str | None = None
     """A folder that keeps decoded images from one command to the next."""
     tensorboard: bool = False
+    compile: bool = False
     optimizer: OptimizerSettings = OptimizerSettings()
     views: ViewSettings = ViewSettings()
     method_options: dict[str, Any] = {}
@@ -142,14 +148,14 @@ class Settings(Section):
 
     scenario: Literal["class", "data", "domain"] = "class"
     tasks: Annotated[int, Field(ge=1, le=1000)] | None = None
-    task_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    task_fraction: Share = 1.0
     """The share of each class that tasks train on. Probes still see it all."""
     domains: list[str] | None = None
     """The order to learn domains in. Unset: by name."""
     protocol: Literal["linear", "knn", "online", "augmented"] = "linear"
     probe: ProbeSettings = ProbeSettings()
     shots: Count | None = None
-    label_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    label_fraction: Share = 1.0
     score_every_task: bool = True
 
 

@@ -47,9 +47,16 @@ def atomic(target: Path) -> Iterator[Path]:
         remove(draft)
 
 
+def as_path(name: PathLike) -> Path:
+    """A path that a user gave. To Path itself, an empty one is the current folder."""
+    if not os.fspath(name):
+        raise EverlearnError("A path is empty. If it comes from a shell variable, set that.")
+    return Path(os.path.expanduser(name))
+
+
 def absolute(path: PathLike) -> str:
     """One spelling for a path. Links stay, since they may name the class or the data."""
-    return os.path.normpath(Path(path).expanduser().absolute())
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def is_path(value: object) -> TypeGuard[PathLike]:
@@ -79,6 +86,9 @@ def check_output(path: Path, overwrite: bool, kind: "Format | None" = None) -> N
     """Refuse to replace a file, or a folder of some `kind`, unless asked and it is all ours."""
     if path.resolve() == Path.cwd():
         raise EverlearnError("--out cannot be the current folder. Name a folder inside it.")
+    home = next(folder for folder in path.resolve().parents or [path] if folder.exists())
+    if not (home.is_dir() and os.access(home, os.W_OK)):
+        raise EverlearnError(f"{home} is not a folder that you can write in. Choose another --out.")
     entries = sorted(entry.name for entry in path.glob("[!.]*")) if path.is_dir() else []
     if not path.exists() or (kind and path.is_dir() and {p.name for p in path.iterdir()} <= {LOCK}):
         return

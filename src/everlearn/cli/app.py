@@ -1,5 +1,6 @@
 """The entry point, and how it ends."""
 
+import io
 import json
 import signal
 import sys
@@ -8,9 +9,8 @@ from typing import NoReturn
 from typer import Typer
 
 from everlearn.cli import display, features, indexes, learning
-from everlearn.errors import EverlearnError
-
-OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
+from everlearn.errors import EverlearnError, is_out_of_memory
+from everlearn.progress import plain
 
 app = Typer(
     help="Embeddings from unlabeled data that keep improving as more arrives.",
@@ -26,6 +26,8 @@ app.add_typer(indexes.commands)
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="everlearn")
     except EverlearnError as error:
@@ -33,10 +35,11 @@ def main() -> None:
     except OSError as error:
         _fail(f"{error}. Check the path, its permissions and the free space, then try again.")
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(s in str(error) for s in OUT_OF_MEMORY):
+        if not is_out_of_memory(error):
             raise
         _fail(
-            "Out of memory. Lower --batch-size, --image-size or --sample, or use a smaller model."
+            "Out of memory. Use a smaller model, or lower whichever of --batch-size, --image-size, "
+            "--sample and --bank-size the command has."
         )
 
 
@@ -47,7 +50,7 @@ def _interrupt(number: int, frame: object) -> NoReturn:
 
 
 def _fail(message: str) -> NoReturn:
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {plain(message)}", file=sys.stderr)
     if "--json" in sys.argv and not display.is_follower():
         print(json.dumps({"error": message}))
     sys.exit(2)

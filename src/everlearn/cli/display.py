@@ -9,6 +9,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from everlearn.progress import plain
+
 
 def is_follower() -> bool:
     """Under torchrun every process gets the result, and the first prints it."""
@@ -24,18 +26,13 @@ def show(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
         for_people(result)
 
 
-def plain(text: str) -> str:
-    """Users' text on one line, with nothing that a terminal would act on."""
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    drawn = Table(*header, box=None, pad_edge=False)
+    drawn = Table(*map(plain, header), box=None, pad_edge=False)
     for column in drawn.columns[1:]:
         column.justify = "right"
     for row in rows:
         drawn.add_row(*map(plain, row))
-    Console(markup=False, highlight=False).print(drawn)
+    Console(markup=False, emoji=False, highlight=False).print(drawn)
 
 
 def points(value: float | None) -> str:

@@ -36,7 +36,7 @@ Strategy = Annotated[
 Backbone = Annotated[
     str | None,
     Option(
-        help="convnet (default on a CPU), resnet18 (on a GPU), a timm model, or released "
+        help="widenet (default on a CPU), resnet18 (on a GPU), a timm model, or released "
         "weights such as facebook/dinov2-small."
     ),
 ]

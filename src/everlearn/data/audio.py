@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
-import soxr
 
 from everlearn.errors import UnreadableItem, first_line
 
@@ -21,6 +19,8 @@ def is_audio(path: Path) -> bool:
 
 def decode_audio(item: Any, rate: int, most_seconds: float) -> np.ndarray:
     """Decode the start of a path, bytes, (samples, their rate), or samples already at `rate`."""
+    import soxr
+
     try:
         if isinstance(item, bytes | str | os.PathLike):
             samples, own_rate = _read(item, most_seconds)
@@ -33,21 +33,24 @@ def decode_audio(item: Any, rate: int, most_seconds: float) -> np.ndarray:
             raise UnreadableItem("some samples are NaN or infinite")
         mono = samples.mean(axis=1, dtype=np.float32)
         return mono if own_rate == rate else soxr.resample(mono, own_rate, rate)
-    except soundfile.LibsndfileError as error:
-        reason = error.error_string.rstrip(".")
-        raise UnreadableItem(f"not readable as WAV, FLAC, MP3 or OGG ({reason})") from None
     except (OSError, ValueError, TypeError) as error:
         raise UnreadableItem(first_line(error)) from None
 
 
 def _read(item: bytes | str | os.PathLike[str], most_seconds: float) -> tuple[np.ndarray, int]:
+    import soundfile  # it needs libsndfile, which images and texts do not
+
     with io.BytesIO(item) if isinstance(item, bytes) else Path(item).open("rb") as stream:
         if not stream.read(1):
             raise UnreadableItem("the file is empty")
         stream.seek(0)
-        with soundfile.SoundFile(stream, "r") as file:
-            frames = int(most_seconds * file.samplerate)
-            return file.read(frames, "float32", always_2d=True), file.samplerate
+        try:
+            with soundfile.SoundFile(stream, "r") as file:
+                frames = int(most_seconds * file.samplerate)
+                return file.read(frames, "float32", always_2d=True), file.samplerate
+        except soundfile.LibsndfileError as error:
+            reason = error.error_string.rstrip(".")
+            raise UnreadableItem(f"not readable as WAV, FLAC, MP3 or OGG ({reason})") from None
 
 
 def _from_array(samples: np.ndarray) -> np.ndarray:

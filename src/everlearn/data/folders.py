@@ -1,7 +1,7 @@
 """Folders of files. The first level of sub-folders names the labels."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from everlearn.data.collection import Collection
@@ -35,10 +35,10 @@ def open_files(name: str, paths: Sequence[str], labels: Sequence[str | None]) ->
     return Collection(name, paths, labels, lambda rows: (Path(paths[row]) for row in rows))
 
 
-def open_folder(folder: Path, wanted: Callable[[Path], bool]) -> Collection:
+def open_folder(folder: Path, files: Iterable[Path]) -> Collection:
     depth = len(folder.parts)
     paths, labels = [], []
-    for path in filter(wanted, walk(folder)):
+    for path in files:
         paths.append(str(path))
         labels.append(path.parts[depth] if len(path.parts) > depth + 1 else None)
     return open_files(str(folder), paths, labels)

@@ -2,6 +2,9 @@
 
 import io
 import os
+import threading
+import warnings
+from contextlib import closing
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,6 +36,13 @@ TURNS = dict(
 )
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
 SUFFIXES |= {".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"}
+MOST_PIXELS = 178_000_000
+TOO_LARGE = f"it has over {MOST_PIXELS // 10**6} million pixels; scale it down or cut it into tiles"
+MANY_PIXELS = 2**25
+"""From here, an image on every worker would fill the memory."""
+
+_one_at_a_time = threading.Lock()
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # from half the limit
 
 
 def is_image(path: Path) -> bool:
@@ -49,7 +59,7 @@ def is_image(path: Path) -> bool:
 def decode_image(item: Any, least_side: int | None = None) -> Image.Image:
     """Decode a path, bytes, a Pillow image, an array or a tensor.
 
-    With `least_side`, a large JPEG is decoded at a fraction of its size, but never below it.
+    With `least_side`, a large image comes at a fraction of its size, but never below it.
     """
     try:
         if isinstance(item, bytes | str | os.PathLike):
@@ -61,6 +71,10 @@ def decode_image(item: Any, least_side: int | None = None) -> Image.Image:
         if "HEIF" not in FORMATS and str(item)[-5:].lower() in (".heic", ".heif"):
             raise UnreadableItem('HEIC needs: pip install "everlearn[heic]"') from None
         raise UnreadableItem(f"not an image in a supported format ({', '.join(FORMATS)})") from None
+    except MemoryError:
+        raise
+    except Image.DecompressionBombError:
+        raise UnreadableItem(TOO_LARGE) from None
     except Exception as error:  # on a corrupt file, Pillow's parsers raise nearly anything
         raise UnreadableItem(first_line(error).rstrip(".")) from None
 
@@ -71,9 +85,14 @@ def _decode_file(file: bytes | str | os.PathLike[str], least_side: int | None) -
     with Image.open(
         io.BytesIO(file) if isinstance(file, bytes) else file, formats=FORMATS
     ) as image:
+        if image.width * image.height > MOST_PIXELS:  # other libraries lift Pillow's own limit
+            raise UnreadableItem(TOO_LARGE)
         if least_side:
             image.draft(None, (least_side, least_side))
-        return _to_rgb(upright(image))
+        if not least_side or image.width * image.height < MANY_PIXELS:
+            return _to_rgb(upright(image))
+        with _one_at_a_time, closing(image):
+            return _to_rgb(upright(image)).reduce(max(1, min(image.size) // least_side))
 
 
 def upright(image: Image.Image) -> Image.Image:

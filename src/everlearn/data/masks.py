@@ -15,7 +15,7 @@ from everlearn.data.opening import Data, open_data
 from everlearn.data.public import Split
 from everlearn.data.texts import read_text
 from everlearn.errors import EverlearnError, UnreadableItem, first_line
-from everlearn.storage import is_path
+from everlearn.storage import as_path, is_path
 
 VOID = 255
 COLOURED = 1 << 24
@@ -67,6 +67,8 @@ def _read_mask(path: Path) -> np.ndarray:
             picture = upright(image)
             has_channels = len(picture.getbands()) > 1
             values = np.array(picture.convert("RGB") if has_channels else picture).astype(np.int32)
+    except MemoryError:
+        raise
     except Exception as error:  # on a corrupt file, Pillow's parsers raise nearly anything
         raise UnreadableItem(f"its mask {path.name}: {first_line(error)}") from None
     if not has_channels:
@@ -77,7 +79,7 @@ def _read_mask(path: Path) -> np.ndarray:
 
 def open_scenes(data: Data, split: Split) -> Scenes:
     """`split` picks the part of a whole Pascal VOC or ADE20K folder."""
-    root = Path(data).expanduser() if is_path(data) else None
+    root = as_path(data) if is_path(data) else None
     if root and root.is_file() and root.suffix == ".txt" and root.parent.name == "Segmentation":
         return _voc(root.absolute().parents[2], root)
     if root and root.is_dir():

@@ -19,7 +19,7 @@ from everlearn.data.tables import is_table, open_table
 from everlearn.data.texts import is_text
 from everlearn.errors import EverlearnError
 from everlearn.progress import log
-from everlearn.storage import absolute, is_path
+from everlearn.storage import absolute, as_path, is_path
 
 STRAY_FILES = 10
 IS_ITEM = {"image": is_image, "text": is_text, "audio": is_audio}
@@ -48,7 +48,7 @@ def open_data(
     if name in PUBLIC_SETS and modality == "image" and not Path(name).exists():
         return replace(PUBLIC_SETS[name](split), name=name, location=name)
     paths = matches(name)
-    if paths == [Path(name).expanduser()] and modality == "text" and is_text(paths[0]):
+    if paths == [as_path(name)] and is_text(paths[0]) and not _is_list(paths[0], modality):
         parts = [open_table(paths[0], modality, choice)]  # as Excel saves "Unicode text"
     else:
         parts = [part for path in paths for part in _open_path(path, modality, choice, split)]
@@ -60,10 +60,8 @@ def open_data(
 
 def locate(data: str | os.PathLike[str]) -> str:
     """The same data, as named from any folder."""
-    path = Path(data).expanduser()
-    if os.path.exists(path):
-        return absolute(path)
-    return str(data) if data in PUBLIC_SETS else absolute(glob.escape(str(Path.cwd())) / path)
+    is_public = data in PUBLIC_SETS and not os.path.exists(data)
+    return str(data) if is_public else absolute(as_path(data))
 
 
 def warn_of_overlap(train: Collection, test: Collection) -> None:
@@ -76,11 +74,14 @@ def warn_of_overlap(train: Collection, test: Collection) -> None:
 
 
 def matches(pattern: str) -> list[Path]:
-    """The path itself if it exists, so brackets in a name stay literal; else the glob's matches."""
-    expanded = os.path.expanduser(pattern)
-    if os.path.exists(expanded):
-        return [Path(expanded)]
-    found = sorted(map(Path, glob.glob(expanded, recursive=True)))
+    """As much of it as exists is taken literally, brackets and all. The rest is a glob."""
+    if os.path.exists(path := as_path(pattern)):
+        return [path]
+    home = next(filter(os.path.exists, path.parents), Path())
+    found = sorted(
+        home / name
+        for name in glob.glob(str(path.relative_to(home)), root_dir=home, recursive=True)
+    )
     if "**" in pattern:  # the files are matched themselves; their folders would repeat them
         found = [path for path in found if path.is_file()] or found
     if found := [path for path in found if not is_litter(path.name)]:
@@ -91,18 +92,24 @@ def matches(pattern: str) -> list[Path]:
     )
 
 
+def _is_list(path: Path, modality: Modality) -> bool:
+    """One of DomainNet's."""
+    return modality == "image" and path.name.endswith(("_train.txt", "_test.txt"))
+
+
 def _open_path(
     path: Path, modality: Modality, choice: ColumnChoice, split: Split
 ) -> list[Collection]:
     is_item = IS_ITEM[modality]
     if modality == "image" and (file := cifar_file(path, split)):
         return [open_cifar(file)]
-    if modality == "image" and path.stem.endswith(("_train", "_test")) and path.suffix == ".txt":
+    if _is_list(path, modality):
         return [open_list(path)]
     if path.is_dir():
-        files = open_folder(path, is_item)
+        listed = list(walk(path))
+        files = open_folder(path, filter(is_item, listed))
         # For images and audio, a CSV file in a folder is more likely notes than data.
-        tables = [f for f in walk(path) if is_parquet(f) or (modality == "text" and is_table(f))]
+        tables = [f for f in listed if is_parquet(f) or (modality == "text" and is_table(f))]
         if tables and 0 < len(files) <= len(tables) + STRAY_FILES:
             raise EverlearnError(
                 f"{path} holds both tables ({tables[0].name}) and single items ({files.ids[0]}). "

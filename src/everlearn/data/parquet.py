@@ -44,17 +44,16 @@ def open_parquet(path: Path, modality: Modality, choice: ColumnChoice) -> Collec
         wanted = np.asarray(rows)
         with reading(path) as file:
             sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
-            skipped = int(np.searchsorted(np.cumsum(sizes), rows[0] if len(rows) else 0, "right"))
-            start, groups = sum(sizes[:skipped]), range(skipped, len(sizes))
-            for batch in file.iter_batches(ROWS_PER_READ, groups, columns=[columns.item]):
-                first, last = np.searchsorted(wanted, [start, start + len(batch)])
-                cells = batch[0]
-                yield from (
-                    _content(cells[row - start].as_py(), path) for row in wanted[first:last]
-                )
-                start += len(batch)
-                if last == len(wanted):
-                    return
+            starts = np.cumsum([0, *sizes])
+            for group in np.unique(np.searchsorted(starts, wanted, "right") - 1).tolist():
+                start = starts[group]
+                for batch in file.iter_batches(ROWS_PER_READ, [group], columns=[columns.item]):
+                    first, last = np.searchsorted(wanted, [start, start + len(batch)])
+                    cells = (batch[0][row - start].as_py() for row in wanted[first:last])
+                    yield from (_content(cell, path) for cell in cells)
+                    start += len(batch)
+                    if last == len(wanted):
+                        return
 
     return Collection(str(path), ids, labels, fetch)
 

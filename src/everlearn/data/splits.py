@@ -74,6 +74,8 @@ def few_labels(
 
 def stratified(labels: Sequence[object] | np.ndarray, count: int, seed: int) -> list[int]:
     """`count` random rows, ascending, with each class in its proportion."""
+    if count >= len(labels):
+        return list(range(len(labels)))
     members: dict[object, list[int]] = {}
     for row in np.random.default_rng(seed).permutation(len(labels)).tolist():
         members.setdefault(labels[row], []).append(row)

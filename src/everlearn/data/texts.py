@@ -12,15 +12,16 @@ SUFFIXES = {".txt", ".md"}
 NOTES = {"readme", "license", "licence"}
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 LARGEST_FILE = 2**30
+LARGEST_TEXT = 2**24
 
 
 def is_text(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and path.stem.lower() not in NOTES
 
 
-def read_text(path: Path) -> str:
-    if path.stat().st_size > LARGEST_FILE:
-        raise UnreadableItem("it is over 1 GiB; split it, or save it as Parquet")
+def read_text(path: Path, largest: int = LARGEST_FILE) -> str:
+    if path.stat().st_size > largest:
+        raise UnreadableItem(f"it is over {largest >> 20:,} MiB; split it, or save it as Parquet")
     decoded = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best()
     if decoded is None:
         raise UnreadableItem("it is not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8")
@@ -32,7 +33,7 @@ def read_text(path: Path) -> str:
 def decode_text(item: Any) -> str:
     """A string, a number or a text file, with one kind of line ending and no outer blanks."""
     try:
-        item = read_text(item) if isinstance(item, Path) else item
+        item = read_text(item, LARGEST_TEXT) if isinstance(item, Path) else item
     except OSError as error:
         raise UnreadableItem(first_line(error)) from None
     if not isinstance(item, str | int | float | None):

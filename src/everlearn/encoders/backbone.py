@@ -13,7 +13,7 @@ from everlearn.distributed.batches import gathered, whole_batch_statistics
 from everlearn.distributed.team import alone
 from everlearn.encoders import timm_models
 from everlearn.encoders.anatomy import find_blocks
-from everlearn.encoders.convnet import convnet
+from everlearn.encoders.convnet import SMALL_NETWORKS
 from everlearn.encoders.layers import released_rate, set_rate
 from everlearn.encoders.preprocessing import Normalise, Preprocessing
 from everlearn.encoders.transformers_models import blank_model, describe_vision_model, load_model
@@ -39,8 +39,8 @@ class Architecture(Section):
         if self.config is not None:
             model = load_model(self.name) if released_weights else blank_model(self.config)
             return VisionTower(model)
-        if self.name == "convnet":
-            return convnet(size)
+        if self.name in SMALL_NETWORKS:
+            return SMALL_NETWORKS[self.name](size)
         if self.name == "resnet18":
             return timm_models.resnet18(size, self.stem_padding)
         pretrained = released_weights and is_pretrained(self.name)
@@ -79,7 +79,9 @@ class Backbone(nn.Module):
         self.normalise = Normalise(architecture.preprocessing.mean, architecture.preprocessing.std)
         self.network = architecture.build(released_weights)
         self.freeze_statistics = False
-        self._set_rate()
+        self.shows_stages = False
+        if released_weights:
+            self._set_rate()
         self._stages = find_blocks(self.network)
         features, stages = self.try_out(architecture.preprocessing.size)
         self.width: int = features.shape[1]
@@ -107,11 +109,11 @@ class Backbone(nn.Module):
             with ExitStack() as hooks, torch.no_grad(), alone():
                 for layer in strided:
                     hooks.enter_context(layer.register_forward_pre_hook(check))
-                return self.eval().with_stages(torch.zeros(1, 3, size, size))
+                return self.eval()._traced(torch.zeros(1, 3, size, size))
         except (RuntimeError, AssertionError) as error:
             raise EverlearnError(
                 f"{self.architecture.name} cannot take {size} px images ({first_line(error)}). "
-                "Raise --image-size, or use no small crops."
+                "Raise --image-size, or use no small crops and no views.growth."
             ) from error
 
     def forward(self, images: Tensor) -> Tensor:
@@ -119,7 +121,10 @@ class Backbone(nn.Module):
             return gathered(self.network(self.normalise(images)))
 
     def with_stages(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The features, and the output of each stage on the way."""
+        """The features and, if it `shows_stages`, the output of each stage on the way."""
+        return self._traced(images) if self.shows_stages else (self(images), [])
+
+    def _traced(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         outputs: list[Tensor] = []
         with ExitStack() as hooks:
             for stage in self._stages:

@@ -14,6 +14,7 @@ from torch import Tensor
 from everlearn import storage
 from everlearn.encoders import timm_models
 from everlearn.encoders.backbone import Backbone
+from everlearn.encoders.convnet import SMALL_NETWORKS
 from everlearn.encoders.transformers_models import stock_model
 from everlearn.errors import EverlearnError, first_line
 from everlearn.hardware import seeded
@@ -38,7 +39,7 @@ def _library(backbone: Backbone) -> str | None:
     if architecture.config is not None:
         return "transformers"
     is_small = architecture.preprocessing.size <= timm_models.LARGEST_SMALL_IMAGE
-    is_ours = architecture.name == "convnet" or (architecture.name == "resnet18" and is_small)
+    is_ours = architecture.name in SMALL_NETWORKS or (architecture.name == "resnet18" and is_small)
     return None if is_ours else "timm"
 
 

@@ -20,6 +20,7 @@ from everlearn.errors import EverlearnError
 from everlearn.hardware import mixed_precision, send
 
 BATCHES_PER_CHUNK = 4
+MOST_IMAGES = 128  # in a CPU's batch; with more, wide maps outgrow its cache
 
 
 def _scaled(pixels: Tensor) -> Tensor:
@@ -40,6 +41,8 @@ class ImageEncoder(NetworkEncoder):
         self.reading = f"{steps.size} {steps.resize} {steps.squash} {steps.mean} {steps.std}"
         self.normalise = Normalise(preprocessing.mean, preprocessing.std).to(self.device)
         self.example = Image.new("RGB", (preprocessing.size,) * 2)
+        if self.device.type == "cpu":
+            self.batch_budget = min(self.batch_budget, MOST_IMAGES * preprocessing.size**2)
         self.batch_size = max(1, self.batch_budget // preprocessing.size**2)
         self.chunk_size = BATCHES_PER_CHUNK * self.batch_size
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from torch import nn
 
+from everlearn.encoders.convnet import SMALL_NETWORKS
 from everlearn.encoders.preprocessing import Preprocessing
-from everlearn.errors import EverlearnError, first_line
+from everlearn.errors import EverlearnError, first_line, is_out_of_memory
 
 PREFIX = "timm/"
 LARGEST_SMALL_IMAGE = 48
@@ -21,9 +22,9 @@ TAKE_ANY_SIZE = ("vision_transformer", "eva")
 def downloading(name: str) -> Iterator[None]:
     try:
         yield
-    except EverlearnError:
-        raise
     except Exception as error:  # the hub's clients raise no common class
+        if isinstance(error, EverlearnError) or is_out_of_memory(error):
+            raise
         raise EverlearnError(
             f"The model '{name}' could not be loaded ({first_line(error)}). Check the name and the "
             "connection."
@@ -36,10 +37,10 @@ def _known(name: str) -> str:
     name = name.removeprefix(PREFIX)
     # A colon would make timm fetch a configuration from wherever the name points.
     if ":" in name or not timm.is_model(name):
-        guesses = get_close_matches(name, ["convnet", *timm.list_models()], n=3)
+        guesses = get_close_matches(name, [*SMALL_NETWORKS, *timm.list_models()], n=3)
         hint = f" Did you mean {' or '.join(guesses)}?" if guesses else ""
         raise EverlearnError(
-            f"Unknown backbone '{name}'.{hint} Use 'convnet', a timm model or a Hugging Face name."
+            f"Unknown backbone '{name}'.{hint} Use 'widenet', a timm model or a Hugging Face name."
         )
     return name
 

@@ -4,7 +4,6 @@ For many queries on a CPU, a bfloat16 product picks a shortlist that float32 the
 the rounding error shows that nothing was missed; where it cannot, the query runs in float32.
 """
 
-from collections.abc import Iterable
 from functools import cached_property
 
 import torch
@@ -26,19 +25,22 @@ Found = tuple[Tensor, Tensor]
 
 def nearest(bank: Tensor, queries: Tensor, k: int, metric: str = "cosine") -> Found:
     """A score is the cosine, or minus half the squared Euclidean distance."""
-    return nearest_among((Bank(part, metric) for part in bank.split(ROWS_PER_BANK)), queries, k)
+    found = nothing_found(queries)
+    for number, part in enumerate(bank.split(ROWS_PER_BANK)):
+        found = merged(found, Bank(part, metric).nearest(queries, k), number * ROWS_PER_BANK, k)
+    return found
 
 
-def nearest_among(banks: Iterable["Bank"], queries: Tensor, k: int) -> Found:
-    """As if the banks were one. Only one at a time need be in memory."""
-    scores, start = queries.new_empty(len(queries), 0), 0
-    rows = scores.long()
-    for bank in banks:
-        best, where = bank.nearest(queries, k)
-        scores, rows = torch.cat([scores, best], 1), torch.cat([rows, where + start], 1)
-        scores, kept = scores.topk(min(k, scores.shape[1]))
-        rows, start = rows.gather(1, kept), start + len(bank.vectors)
-    return scores, rows
+def nothing_found(queries: Tensor) -> Found:
+    scores = queries.new_empty(len(queries), 0)
+    return scores, scores.long()
+
+
+def merged(first: Found, second: Found, start: int, k: int) -> Found:
+    """The best of both. The rows of the second count from `start`."""
+    scores, rows = torch.cat([first[0], second[0]], 1), torch.cat([first[1], second[1] + start], 1)
+    scores, kept = scores.topk(min(k, scores.shape[1]))
+    return scores, rows.gather(1, kept)
 
 
 class Bank:

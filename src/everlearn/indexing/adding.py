@@ -15,7 +15,7 @@ from everlearn.data.collection import Collection, Reader, Skipped, check_somethi
 from everlearn.data.stamps import UNKNOWN, file_of, is_unchanged, stamp
 from everlearn.data.vectors import as_text
 from everlearn.encoders.base import Encoder
-from everlearn.errors import EverlearnError
+from everlearn.errors import EverlearnError, UnreadableItem
 from everlearn.indexing.items import Items
 from everlearn.indexing.store import FIELDS, ROWS_PER_READ, Store
 from everlearn.progress import log
@@ -132,14 +132,18 @@ def _embedded(
     """In parts that are worth a write, and that a kill would be no great loss of."""
     traces: dict[int, Trace] = {}
 
-    def traced(rows: Sequence[int]) -> Iterable[Any]:
+    def numbered(rows: Sequence[int]) -> Iterable[Any]:
         for row, item in zip(rows, found.fetch(rows), strict=True):
-            file = file_of(item, encoder.modality)
-            text = str(item)[:LONGEST_TEXT] if encoder.modality == "text" and not file else None
-            traces[row] = (text, str(file) if file else None, stamp(item, encoder.modality))
-            yield item
+            yield item if isinstance(item, UnreadableItem) else (row, item)
 
-    reader = Reader(replace(found, fetch=traced), encoder.prepare, may_be_empty=True)
+    def prepare(entry: tuple[int, Any]) -> Any:
+        row, item = entry
+        file = file_of(item, encoder.modality)
+        text = str(item)[:LONGEST_TEXT] if encoder.modality == "text" and not file else None
+        traces[row] = (text, str(file) if file else None, stamp(item, encoder.modality))
+        return encoder.prepare(item)
+
+    reader = Reader(replace(found, fetch=numbered), prepare, may_be_empty=True)
     rows: list[int] = []
     parts: list[Tensor] = []
     written = time.monotonic()

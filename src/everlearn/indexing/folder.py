@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +15,7 @@ from everlearn.data.collection import Modality
 from everlearn.errors import EverlearnError
 from everlearn.indexing.store import Store
 from everlearn.settings import Section, Vote
-from everlearn.storage import Format, PathLike
+from everlearn.storage import Format, PathLike, as_path
 
 INDEX_FORMAT = Format("everlearn index", "index.json", version=1, entries=("states",))
 
@@ -51,13 +51,16 @@ class State:
         return Store(self.folder, self.space.vote.metric)
 
 
+_state = lru_cache(2)(State)  # so that each keeps its connection
+
+
 @dataclass(frozen=True)
 class Index:
     folder: Path
 
     @classmethod
     def open(cls, folder: PathLike) -> Self:
-        path = Path(folder).expanduser()
+        path = as_path(folder)
         if not INDEX_FORMAT.holds(path):
             problem = "is not an index" if path.exists() else "does not exist"
             raise EverlearnError(f"{folder} {problem}. Give the --out of 'everlearn index'.")
@@ -67,7 +70,7 @@ class Index:
     def states(self) -> list[State]:
         """The current one, then any that it was upgraded from."""
         spaces = Spaces.parse(INDEX_FORMAT.read(self.folder))
-        return [State(self.folder, space) for space in (spaces.current, spaces.previous) if space]
+        return [_state(self.folder, space) for space in (spaces.current, spaces.previous) if space]
 
     @property
     def current(self) -> State:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,11 @@ from torch import Tensor
 
 from everlearn.data.splits import class_names
 from everlearn.errors import EverlearnError
-from everlearn.evaluation.exact import Bank, nearest_among
+from everlearn.evaluation.exact import Bank, merged, nothing_found
 from everlearn.evaluation.neighbours import vote_shares
 from everlearn.indexing.store import (
     APPROXIMATE_FROM,
+    FIELDS,
     VECTOR,
     Store,
     partitions_for,
@@ -68,16 +69,14 @@ class Searcher:
                 return near
         if not count:
             return [[] for _ in queries]
-        seen: list[pa.Table] = []
-
-        def banks() -> Iterator[Bank]:
-            for items, bank in self._parts(where, is_small=count < APPROXIMATE_FROM):
-                seen.append(items)
-                yield bank
-
-        scores, rows = nearest_among(banks(), queries, k)
-        found = pa.concat_tables(seen).take(rows.flatten().numpy())
-        ids, labels, texts = (found[name].to_pylist() for name in SHOWN)
+        # Only the items that lead so far are kept, so memory does not grow with the index.
+        found, leaders = nothing_found(queries), FIELDS.empty_table().select(SHOWN)
+        for items, bank in self._parts(where, is_small=count < APPROXIMATE_FROM):
+            scores, rows = merged(found, bank.nearest(queries, k), len(leaders), k)
+            kept, places = rows.unique(return_inverse=True)
+            found, leaders = (scores, places), pa.concat_tables([leaders, items]).take(kept.numpy())
+        shown = leaders.take(places.flatten().numpy())
+        ids, labels, texts = (shown[name].to_pylist() for name in SHOWN)
         flat = list(map(Neighbour, ids, scores.flatten().tolist(), labels, texts))
         return [flat[start : start + rows.shape[1]] for start in range(0, len(flat), rows.shape[1])]
 

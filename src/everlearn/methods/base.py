@@ -63,6 +63,9 @@ class Method(nn.Module):
     def begin_task(self) -> None:
         """Reset whatever does not carry over from the task before."""
 
+    def before_step(self, epoch: int) -> None:
+        """Follow a schedule. A number that `loss` reads goes in a buffer, or it would recompile."""
+
     def after_step(self, fraction_done: float) -> None:
         """Move whatever follows the optimiser."""
 

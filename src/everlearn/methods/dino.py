@@ -21,6 +21,7 @@ CENTRE_MOMENTUM = 0.9
 @METHODS.register("dino")
 class DINO(Method):
     centre: Tensor
+    sharpness: Tensor
 
     class Options(Section):
         hidden: tuple[Width, ...] = (1024,)
@@ -43,21 +44,23 @@ class DINO(Method):
         self.alignment = PrototypeAlignment(options.prototypes, options.width)
         self.teacher = Teacher([backbone, self.projector, self.prototypes], options.momentum)
         self.register_buffer("centre", torch.zeros(options.prototypes))
+        self.register_buffer("sharpness", torch.ones(()), persistent=False)
+        self.before_step(0)
         self._teacher_scores: list[Tensor] = []
 
     def begin_task(self) -> None:
         self.alignment.begin_task(self.prototypes)
 
+    def before_step(self, epoch: int) -> None:
+        warmup = (0, self.options.teacher_warmup_epochs)
+        self.sharpness.fill_(np.interp(epoch, warmup, self.options.teacher_temperature))
+        self.prototypes.frozen = epoch < self.options.frozen_epochs
+
     def loss(self, batch: Batch, outputs: Outputs) -> Terms:
-        options = self.options
-        warmup = (0, options.teacher_warmup_epochs)
-        sharpness = float(np.interp(batch.epoch, warmup, options.teacher_temperature))
         self._teacher_scores = self.teacher(batch.large_views)
-        targets = [((s - self.centre) / sharpness).softmax(1) for s in self._teacher_scores]
-        scores = [
-            self.prototypes(z, batch.epoch < options.frozen_epochs) for z in outputs.projections
-        ]
-        match = partial(soft_cross_entropy, temperature=options.temperature)
+        targets = [((s - self.centre) / self.sharpness).softmax(1) for s in self._teacher_scores]
+        scores = [self.prototypes(z) for z in outputs.projections]
+        match = partial(soft_cross_entropy, temperature=self.options.temperature)
         return {"assignment": other_views(match, scores, targets)}
 
     def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:

@@ -20,9 +20,10 @@ class Prototypes(nn.Module):
     def __init__(self, count: int, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(F.normalize(torch.randn(count, width)))
+        self.frozen = False
 
-    def forward(self, z: Tensor, frozen: bool = False) -> Tensor:
-        return cosines(z, self.weight.detach() if frozen else self.weight, 1)
+    def forward(self, z: Tensor) -> Tensor:
+        return cosines(z, self.weight.detach() if self.frozen else self.weight, 1)
 
 
 class PrototypeAlignment(nn.Module):

@@ -36,21 +36,24 @@ class SwAV(Method):
         self.alignment = PrototypeAlignment(options.prototypes, options.width)
         self.queue = Queue(options.queue, options.width)
         self._latest: list[Tensor] = []
+        self.before_step(0)
 
     def begin_task(self) -> None:
         self.queue.entries.zero_()
         self.alignment.begin_task(self.prototypes)
 
+    def before_step(self, epoch: int) -> None:
+        self.prototypes.frozen = epoch < self.options.frozen_epochs
+        self._uses_queue = epoch >= self.options.queue_from_epoch
+
     def loss(self, batch: Batch, outputs: Outputs) -> Terms:
         options = self.options
         self._latest = outputs.projections[:LARGE_VIEWS]
-        scores = [
-            self.prototypes(z, batch.epoch < options.frozen_epochs) for z in outputs.projections
-        ]
+        scores = [self.prototypes(z) for z in outputs.projections]
         targets = []
         for own, queued in zip(scores, self.queue.entries, strict=False):
-            with_queue = batch.epoch >= options.queue_from_epoch
-            everyone = torch.cat([own, self.prototypes(queued, frozen=True)]) if with_queue else own
+            with torch.no_grad():
+                everyone = torch.cat([own, self.prototypes(queued)]) if self._uses_queue else own
             targets.append(sinkhorn(everyone, options.epsilon, options.rounds)[: len(own)])
         swapped = partial(soft_cross_entropy, temperature=options.temperature)
         return {"assignment": other_views(swapped, scores, targets)}

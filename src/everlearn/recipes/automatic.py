@@ -14,6 +14,7 @@ IMAGES_TO_SEE = {"cpu": 300_000, "cuda": 20_000_000}
 LARGEST_SIZE = {"cpu": 64, "cuda": 224}
 MOST_EPOCHS = {"cpu": 100, "cuda": 500}
 LEAST_STEPS_PER_EPOCH = 8
+WIDENET_BATCH = 128
 GENTLE = {"freeze_statistics": True, "optimizer.backbone_lr_scale": 0.1}
 # From released weights.
 ADAPTING_BATCH = {"cpu": 64, "cuda": 256}
@@ -37,6 +38,10 @@ def _kind(device: torch.device) -> str:
     return "cpu" if device.type == "cpu" else "cuda"
 
 
+def default_backbone(device: torch.device) -> str:
+    return "widenet" if device.type == "cpu" else "resnet18"
+
+
 def _filled(settings: Settings, chosen: Mapping[str, object]) -> Settings:
     open_ones = {name: v for name, v in chosen.items() if attrgetter(name)(settings) is None}
     return Settings.parse(merge(settings.model_dump(), open_ones))
@@ -44,7 +49,7 @@ def _filled(settings: Settings, chosen: Mapping[str, object]) -> Settings:
 
 def choose_network(settings: Settings, typical_side: int, device: torch.device) -> Settings:
     """What holds for every task of a run."""
-    backbone = settings.backbone or ("convnet" if device.type == "cpu" else "resnet18")
+    backbone = settings.backbone or default_backbone(device)
     released = describe_released(backbone) if is_pretrained(backbone) else None
     if released:
         own = released.preprocessing
@@ -96,6 +101,8 @@ def choose_for_task(
     is_released, kind = is_pretrained(settings.backbone), _kind(device)
     fitting = next((size for size in (256, 128, 64) if size * LEAST_STEPS_PER_EPOCH <= images), 32)
     to_see = IMAGES_TO_SEE[kind]
+    if settings.backbone == "widenet":
+        fitting = min(fitting, WIDENET_BATCH)
     if is_released:
         fitting = min(fitting, ADAPTING_BATCH[kind])
         pixels = (settings.views.size or settings.image_size) ** 2

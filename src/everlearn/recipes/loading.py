@@ -10,7 +10,9 @@ import yaml
 from everlearn.data.scenarios import DEFAULT_TASKS
 from everlearn.encoders.backbone import is_pretrained
 from everlearn.errors import EverlearnError, UnsuitablePair
+from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
+from everlearn.recipes.automatic import default_backbone
 from everlearn.registry import unknown_name
 from everlearn.settings import Section, Settings, merge
 from everlearn.storage import PathLike
@@ -68,13 +70,16 @@ def load_settings(recipe: PathLike | None, changes: Mapping[str, Any]) -> Settin
 
     def final(name: str, defaults: Mapping[str, Any]) -> str:
         sources = [defaults, *(layer.general for layer in layers), changes]
-        chosen = [source[name] for source in sources if name in source]
+        chosen = [source[name] for source in sources if source.get(name) is not None]
         return str(chosen[-1] if chosen else Settings.model_fields[name].default)
 
-    method, is_released = final("method", {}), is_pretrained(final("backbone", {}))
+    method = final("method", {})
+    backbone = final("backbone", {"backbone": default_backbone(choose_device())})
     values = merge({}, METHODS[method].defaults)
-    if is_released:
+    if is_pretrained(backbone):
         values = merge(values, METHODS[method].released_defaults)
+    elif backbone == "widenet":
+        layers = _read("widenet", may_be_file=False) + layers
     strategy = final("strategy", values)
     for layer in layers:
         values = merge(values, layer.settings_for(method, strategy))
@@ -105,7 +110,7 @@ def published_figure(recipe: str, settings: Settings, classes: int) -> float | N
 
     def essence(of: Settings) -> Settings:
         idle = {"seed": 0, "checkpoint_seconds": 0, "cache": None, "tensorboard": False}
-        return of.model_copy(update=idle | {"tasks": of.tasks or DEFAULT_TASKS})
+        return of.model_copy(update=idle | {"compile": False, "tasks": of.tasks or DEFAULT_TASKS})
 
     pair = {"method": settings.method, "strategy": settings.strategy}
     for entry in _read(recipe, may_be_file=False)[-1].published if recipe in PACKAGED else ():

@@ -45,6 +45,7 @@ class Strategy(nn.Module):
         """Called with the weights that the task starts from, and again on every resume."""
 
     def prepare(self, batch: Batch) -> Batch:
+        """The place for random draws and other work on the host, so that `loss` can compile."""
         return batch
 
     def loss(self, method: Method, batch: Batch, outputs: Outputs) -> Terms:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -52,9 +51,9 @@ class EWC(Strategy):
         """Importance is the mean squared gradient of a batch: these losses have none per image."""
         device, before = feed.source.device, deepcopy(method.state_dict())
         self.importance *= self.options.decay
+        method.before_step(LATE_EPOCH)  # when no prototype is frozen any more
         for step in range(self.options.batches):
-            # As of a late epoch, when no prototype is frozen any more.
-            batch = replace(feed.batch(step), epoch=LATE_EPOCH)
+            batch = feed.batch(step)
             with (
                 seeded(feed.seed, step, device=device),
                 mixed_precision(device, choose_dtype(device)),

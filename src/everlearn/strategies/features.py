@@ -56,6 +56,7 @@ class POD(LessForget):
         super().__init__(method, options)
         if not method.backbone.has_maps:
             raise EverlearnError("pod needs a backbone with feature maps. Use a convolutional one.")
+        method.backbone.shows_stages = True
 
     def distil(self, method: Method, outputs: Outputs, past: Outputs) -> Terms:
         views = zip(outputs.stages, past.stages, strict=False)

@@ -8,7 +8,7 @@ from everlearn.data.collection import chunks
 from everlearn.distributed.batches import own
 from everlearn.distributed.team import size
 from everlearn.hardware import send
-from everlearn.views.feed import Feed
+from everlearn.views.feed import Batch, Feed
 from everlearn.views.geometry import resized_crop, to_pixels
 
 IMAGES_PER_COPY = 256
@@ -51,9 +51,10 @@ class Reservoir(nn.Module):
         self.labels[slots] = send(feed.labels[rows], pixels.device)
 
     def draw(
-        self, feed: Feed, count: int, offered: int, rng: np.random.Generator
+        self, feed: Feed, count: int, offered: int, batch: Batch
     ) -> tuple[Tensor, list[Tensor]]:
         """Random slots, and fresh views of their images. None repeats unless too few are held."""
         held, count = min(offered, len(self.pixels)), count + -count % size()
-        slots = send(rng.choice(held, count, replace=count > held), self.pixels.device)
-        return slots, feed.augmentation(self.pixels[own(slots)], np.ones(count), rng)
+        slots = send(batch.rng.choice(held, count, replace=count > held), self.pixels.device)
+        augmentation = feed.augmentation_at(batch.step)
+        return slots, augmentation(self.pixels[own(slots)], np.ones(count), batch.rng)

@@ -1,7 +1,6 @@
 """The model as it stood when the task began, and strategies that learn from it."""
 
 from functools import cache
-from typing import ClassVar
 
 import torch
 
@@ -20,7 +19,7 @@ class Distilling(Strategy):
     The copy is rebuilt from the previous version, so it is never trained or saved.
     """
 
-    views: ClassVar[int] = LARGE_VIEWS
+    views = LARGE_VIEWS
     """How many the copy sees. Small crops would cost more passes, and say less about the past."""
 
     class Options(Section):

@@ -37,6 +37,7 @@ class PNR(CaSSLe):
     class Options(CaSSLe.Options):
         repulsion: NonNegative | None = None
         swap_views: Literal[False] = False
+        views: Literal[2] = 2
 
     @classmethod
     def objection(cls, method: type[Method]) -> str | None:

@@ -33,7 +33,7 @@ class Rehearsing(Strategy):
 
     def recall(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
         count = min(self.options.replayed, self.offered, self.options.memory)
-        return self.reservoir.draw(self.feed, count, self.offered, batch.rng)
+        return self.reservoir.draw(self.feed, count, self.offered, batch)
 
     def remember(self, feed: Feed) -> Tensor:
         rng = np.random.default_rng([feed.seed, feed.task])
@@ -70,10 +70,14 @@ class DarkExperienceReplay(Rehearsing):
         super().__init__(method, options)
         self.register_buffer("features", torch.zeros(options.memory, method.backbone.width))
 
+    def prepare(self, batch: Batch) -> Batch:
+        self._recalled = self.recall(batch) if self.offered else None
+        return batch
+
     def loss(self, method: Method, batch: Batch, outputs: Outputs) -> Terms:
-        if not self.offered:
+        if self._recalled is None:
             return {}
-        slots, views = self.recall(batch)
+        slots, views = self._recalled
         drift = invariance(method.backbone(views[0]), self.features[slots])
         return {"replay": self.options.weight * drift}
 
@@ -105,7 +109,7 @@ class LUMP(Rehearsing):
         rows = self.feed.rows_at(batch.step)
         before, views = self.offered + batch.step * len(rows), batch.views
         if before:
-            _, remembered = self.reservoir.draw(self.feed, len(rows), before, batch.rng)
+            _, remembered = self.reservoir.draw(self.feed, len(rows), before, batch)
             share = batch.rng.beta(self.options.alpha, self.options.alpha)
             views = [old.lerp(new, share) for old, new in zip(remembered, views, strict=True)]
         self.reservoir.offer(self.feed, rows, before, batch.rng)

@@ -5,16 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from everlearn.encoders.backbone import Backbone
-from everlearn.views.feed import Feed
+from everlearn.views.feed import Batch, Feed
 
 
 class OnlineProbe(nn.Linear):
     feed: Feed | None = None
     """Labelled images of all classes, while an experiment lasts."""
 
-    def loss(self, backbone: Backbone, step: int) -> Tensor:
-        assert self.feed is not None
-        batch = self.feed.batch(step)
+    def loss(self, backbone: Backbone, batch: Batch) -> Tensor:
         # The authors stay in training mode, which lets other tasks' images into BatchNorm.
         with torch.no_grad():
             features = backbone.eval()(batch.views[0])

@@ -8,11 +8,14 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from everlearn.encoders.layers import RateRule, rate_rules
+from everlearn.hardware import choose_dtype
 from everlearn.settings import OptimizerSettings
 
 MOMENTUM = 0.9
 # A short memory, so that the large gradients of the first steps do not stall the later ones.
 ADAM_BETAS = (0.9, 0.95)
+MUON_MOMENTUM = 0.8
+NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS = (3.4445, -4.775, 2.0315), 3
 
 
 class LARS(Optimizer):
@@ -57,29 +60,73 @@ class LARS(Optimizer):
         return torch._foreach_add(updates, decays)
 
 
+class Muon(torch.optim.AdamW):
+    """Groups marked `orthogonal` move equally far in every direction that their momentum has
+    (Jordan et al. 2024), and the rest by AdamW. torch's own Muon takes no convolutions."""
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        groups = self.param_groups
+        for group in groups:
+            for weight in group["params"] if group["orthogonal"] else ():
+                if weight.grad is not None:
+                    weight.sub_(self._update(weight, weight.grad), alpha=group["lr"])
+        self.param_groups = [group for group in groups if not group["orthogonal"]]
+        try:
+            super().step()
+        finally:
+            self.param_groups = groups
+
+    def _update(self, weight: Tensor, gradient: Tensor) -> Tensor:
+        if not self.state[weight]:
+            self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        momentum = self.state[weight]["momentum_buffer"].lerp_(gradient, 1 - MUON_MOMENTUM)
+        ahead = gradient.lerp(momentum, MUON_MOMENTUM).permute(0, 2, 3, 1)  # as it lies in memory
+        matrix = ahead.flatten(1).to(choose_dtype(weight.device))
+        rows, columns = matrix.shape
+        if rows > columns:
+            update = orthogonalised(matrix.T).T * (rows / columns) ** 0.5
+        else:
+            update = orthogonalised(matrix)
+        return update.reshape(ahead.shape).permute(0, 3, 1, 2)
+
+
+def orthogonalised(wide: Tensor) -> Tensor:
+    """The same singular vectors, with the larger singular values all brought near to 1."""
+    linear, cubic, quintic = NEWTON_SCHULZ
+    wide = wide / (wide.norm() + 1e-12)
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = wide @ wide.T
+        wide = wide.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), wide, beta=linear)
+    return wide
+
+
 def build_optimizer(model: nn.Module, settings: OptimizerSettings) -> Optimizer:
     """Each group has an `lr_scale`, and says whether its rate is `constant`."""
-    members: dict[tuple[RateRule, bool], list[Tensor]] = {}
+    members: dict[tuple[RateRule, bool, bool], list[Tensor]] = {}
     for weight, rule in rate_rules(model).items():
         if weight.requires_grad:
             is_regular = weight.ndim > 1 or not settings.exclude_vectors
-            members.setdefault((rule, is_regular), []).append(weight)
+            is_orthogonal = settings.name == "muon" and weight.ndim == 4
+            members.setdefault((rule, is_regular, is_orthogonal), []).append(weight)
     groups = [
         {
             "params": weights,
-            "lr_scale": rule.scale,
+            "lr_scale": rule.scale * (settings.muon_lr_scale if is_orthogonal else 1),
+            "orthogonal": is_orthogonal,
             "constant": rule.constant,
             "adapt": is_regular,
             "decay_first": settings.decay_first,
             "weight_decay": settings.weight_decay * (is_regular and rule.decays),
         }
-        for (rule, is_regular), weights in members.items()
+        for (rule, is_regular, is_orthogonal), weights in members.items()
     ]
     if settings.name == "lars":
         return LARS(groups, settings.lr, settings.weight_decay, settings.trust, settings.clip)
     if settings.name == "sgd":
         return torch.optim.SGD(groups, settings.lr, MOMENTUM, foreach=True)
-    return torch.optim.AdamW(groups, settings.lr, ADAM_BETAS, fused=True)
+    kind = Muon if settings.name == "muon" else torch.optim.AdamW
+    return kind(groups, settings.lr, ADAM_BETAS, fused=True)
 
 
 def optimizer_state(optimizer: Optimizer) -> dict[str, Tensor]:

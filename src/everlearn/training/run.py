@@ -17,7 +17,7 @@ from everlearn.distributed.team import is_leader
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.shift import Summary
 from everlearn.settings import Section, Settings
-from everlearn.storage import Format, PathLike
+from everlearn.storage import Format, PathLike, as_path
 
 RUN_FORMAT = Format(
     "everlearn run",
@@ -124,7 +124,7 @@ class Run:
 
     @classmethod
     def open(cls, folder: PathLike) -> Self:
-        run = cls(Path(folder).expanduser())
+        run = cls(as_path(folder))
         if not RUN_FORMAT.holds(run.folder):
             problem = "is not a run folder" if run.folder.exists() else "does not exist"
             raise EverlearnError(f"{folder} {problem}. Give the --out of train or experiment.")

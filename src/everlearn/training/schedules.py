@@ -10,7 +10,7 @@ DEFAULT_WARMUP_SHARE = 0.05
 
 def peak_rate(settings: OptimizerSettings, batch_size: int) -> float:
     ratio = batch_size / REFERENCE_BATCH
-    return settings.lr * (math.sqrt(ratio) if settings.name == "adamw" else ratio)
+    return settings.lr * (math.sqrt(ratio) if settings.name in ("adamw", "muon") else ratio)
 
 
 def learning_rate(

@@ -12,7 +12,7 @@ from everlearn.encoders.anatomy import ATTENTION
 from everlearn.encoders.attention import fastest_attention
 from everlearn.hardware import choose_dtype, keep_freed_memory, mixed_precision, seeded
 from everlearn.methods.base import Outputs, Terms, total
-from everlearn.settings import OptimizerSettings
+from everlearn.settings import Settings
 from everlearn.storage import under
 from everlearn.training.learner import Learner
 from everlearn.training.optimizers import build_optimizer, optimizer_state, restore_optimizer
@@ -29,34 +29,35 @@ class _Losses(nn.Module):
         super().__init__()
         self.learner = learner
 
-    def forward(self, batch: Batch) -> tuple[Terms, Outputs]:
+    def forward(self, batch: Batch, labelled: Batch | None) -> tuple[Terms, Outputs]:
         method, strategy, probe = self.learner.method, self.learner.strategy, self.learner.probe
         outputs = method(batch.views)
         terms = method.loss(batch, outputs) | strategy.loss(method, batch, outputs)
-        if probe is not None and probe.feed:
-            terms["probe"] = probe.loss(method.backbone, batch.step)
+        if probe is not None and labelled is not None:
+            terms["probe"] = probe.loss(method.backbone, labelled)
         return terms, outputs
 
 
 class Trainer:
-    def __init__(
-        self, learner: Learner, feed: Feed, settings: OptimizerSettings, epochs: int
-    ) -> None:
+    def __init__(self, learner: Learner, feed: Feed, settings: Settings) -> None:
         keep_freed_memory()
         self.method, self.strategy, self.probe = learner.method, learner.strategy, learner.probe
-        self.feed, self.settings, self.epochs = feed, settings, epochs
-        self.steps = epochs * feed.steps_per_epoch
+        self.feed, self.settings, self.steps = feed, settings.optimizer, feed.steps
         self.device = feed.source.device
         self.dtype = choose_dtype(self.device)
         self.model = learner.train()
-        self.optimizer = build_optimizer(learner, settings)
+        self.optimizer = build_optimizer(learner, self.settings)
         self._attends = any(ATTENTION.search(name) for name, _ in learner.named_modules())
-        self._losses = with_averaged_gradients(_Losses(learner))
+        losses = _Losses(learner)
+        if settings.compile:
+            mode = "reduce-overhead" if self.device.type == "cuda" else None  # CUDA graphs
+            losses.compile(dynamic=False, mode=mode)
+        self._losses = with_averaged_gradients(losses)
 
     def learning_rate(self, step: int) -> float:
         feed = self.feed
         return learning_rate(
-            self.settings, step, feed.steps_per_epoch, self.epochs, feed.batch_size
+            self.settings, step, feed.steps_per_epoch, feed.epochs, feed.batch_size
         )
 
     def step(self, step: int) -> tuple[Terms, Outputs]:
@@ -66,12 +67,14 @@ class Trainer:
             group["lr"] = (peak if group["constant"] else rate) * group["lr_scale"]
 
         batch = self.strategy.prepare(self.feed.batch(step))
+        labelled = self.probe.feed.batch(step) if self.probe and self.probe.feed else None
+        self.method.before_step(batch.epoch)
         with (
             seeded(self.feed.seed, self.feed.task, step, device=self.device),
             mixed_precision(self.device, self.dtype),
             fastest_attention(self.device, self.dtype) if self._attends else nullcontext(),
         ):
-            terms, outputs = self._losses(batch)
+            terms, outputs = self._losses(batch, labelled)
         loss = total(terms)
         loss.backward()
         self.optimizer.step()

@@ -41,6 +41,7 @@ class Feed:
     batch_size: int
     seed: int
     task: int
+    epochs: int = 1
     tokens: np.ndarray | None = None
     """Each image's text, which then takes the place of its second view."""
 
@@ -50,6 +51,14 @@ class Feed:
     @property
     def steps_per_epoch(self) -> int:
         return len(self.rows) // self.batch_size
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
+    def augmentation_at(self, step: int) -> Augmentation:
+        stages = self.augmentation.stages
+        return stages[min(step * len(stages) // self.steps, len(stages) - 1)]
 
     def rows_at(self, step: int) -> np.ndarray:
         epoch, place = divmod(step, self.steps_per_epoch)
@@ -62,7 +71,7 @@ class Feed:
         rows = self.rows_at(step)
         rng = np.random.default_rng([self.seed, self.task, VIEWS, step])
         pixels = self.source.take(own(rows), then=own(self.rows_at(step + 1)))
-        views = self.augmentation(pixels, self.source.aspects[rows], rng)
+        views = self.augmentation_at(step)(pixels, self.source.aspects[rows], rng)
         if self.tokens is not None:
             views[1:2] = [send(self.tokens[own(rows)], self.source.device)]
         labels = send(self.labels[rows], self.source.device)

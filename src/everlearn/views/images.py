@@ -1,6 +1,8 @@
 """The augmentation of training: drawn on the host, applied to the batch on its device."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -41,11 +43,19 @@ class Augmentation:
     size: int
     only: int | None = None
     """Make this one view, not all of them."""
+    compiled: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> "Augmentation":
         assert settings.image_size is not None
-        return cls(settings.views, settings.views.size or settings.image_size)
+        size = settings.views.size or settings.image_size
+        return cls(settings.views, size, compiled=settings.compile)
+
+    @property
+    def stages(self) -> list["Augmentation"]:
+        """One for each equal part of a task, at that part's size."""
+        sizes = (max(LEAST_SIZE, round(self.size * share)) for share in self.settings.growth)
+        return [replace(self, size=size) for size in sizes]
 
     @property
     def small_size(self) -> int:
@@ -89,16 +99,42 @@ class Augmentation:
         def put(values: np.ndarray) -> Tensor:
             return send(values.astype(np.float32), pixels.device)
 
-        images = geometry.resized_crop(pixels, put(draw.boxes), put(draw.flip), draw.size)
-        flat = images.flatten(2)
-        if self.settings.jitter:
-            plan = colour.plan_jitter(draw.factors, draw.order)
-            flat = colour.jitter(flat, put(plan), put(draw.turns))
-        if self.settings.grey:
-            flat = put(colour.grey_matrices(draw.grey)) @ flat
-        images = flat.view_as(images)
-        if draw.sigma.any():
-            images = geometry.gaussian_blur(images, put(draw.sigma))
-        if draw.solarise.any():
-            images = colour.solarise(images, send(draw.solarise, pixels.device))
-        return images
+        settings = self.settings
+        plan = colour.plan_jitter(draw.factors, draw.order) if settings.jitter else None
+        return (_compiled_render() if self.compiled else _render)(
+            pixels,
+            draw.size,
+            put(draw.boxes),
+            put(draw.flip),
+            jitter=None if plan is None else (put(plan), put(draw.turns)),
+            grey=put(colour.grey_matrices(draw.grey)) if settings.grey else None,
+            sigma=put(draw.sigma) if draw.sigma.any() else None,
+            solarise=send(draw.solarise, pixels.device) if draw.solarise.any() else None,
+        )
+
+
+def _render(
+    pixels: Tensor,
+    size: int,
+    boxes: Tensor,
+    flip: Tensor,
+    jitter: tuple[Tensor, Tensor] | None,
+    grey: Tensor | None,
+    sigma: Tensor | None,
+    solarise: Tensor | None,
+) -> Tensor:
+    images = geometry.resized_crop(pixels, boxes, flip, size)
+    flat = images.flatten(2)
+    if jitter is not None:
+        flat = colour.jitter(flat, *jitter)
+    if grey is not None:
+        flat = grey @ flat
+    images = flat.view_as(images)
+    if sigma is not None:
+        images = geometry.gaussian_blur(images, sigma)
+    return images if solarise is None else colour.solarise(images, solarise)
+
+
+@cache
+def _compiled_render() -> Callable[..., Tensor]:
+    return torch.compile(_render, dynamic=False)

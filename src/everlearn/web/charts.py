@@ -12,8 +12,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.manifold import TSNE
-from sklearn.preprocessing import normalize
 
 Curve = tuple[Sequence[float], Sequence[float]]
 
@@ -73,6 +71,9 @@ def embedding_map(vectors: np.ndarray, labels: Sequence[str | None]) -> str | No
     """t-SNE, with the commonest labels in colour. None if there is nothing to spread out."""
     if len(np.unique(vectors, axis=0)) < 5:
         return None
+    from sklearn.manifold import TSNE
+    from sklearn.preprocessing import normalize
+
     perplexity = min(30, (len(vectors) - 1) / 3)
     points = TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(
         normalize(vectors)

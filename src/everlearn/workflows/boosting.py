@@ -23,7 +23,7 @@ from everlearn.hardware import seeded
 from everlearn.progress import log
 from everlearn.registry import unknown_name
 from everlearn.settings import Section, Seed
-from everlearn.storage import PathLike
+from everlearn.storage import PathLike, as_path
 from everlearn.workflows.models import Model, load_network
 
 SAMPLE = 5000
@@ -71,7 +71,7 @@ def boost(
 ) -> BoostResult:
     """Fit a boosted encoder on at most `sample` items. `auto` chooses by their labels, if any."""
     Limits.parse({"sample": sample, "trial_passes": trial_passes, "seed": seed})
-    folder = Path(out).expanduser()
+    folder = as_path(out)
     storage.check_output(folder, overwrite, BOOSTED_FORMAT)
     backbone = load_network(model, layer)
     recipe = named_recipe(features, backbone)

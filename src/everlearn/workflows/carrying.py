@@ -4,7 +4,7 @@ import shutil
 from functools import lru_cache
 from pathlib import Path
 
-from everlearn.encoders.backbone import ENCODER_FORMAT
+from everlearn.encoders.backbone import ENCODER_FORMAT, WEIGHTS
 from everlearn.encoders.base import Encoder
 from everlearn.encoders.timm_models import PREFIX
 from everlearn.encoders.transformers_models import model_files
@@ -37,15 +37,20 @@ def new_state(index: Path, encoder: Encoder, name: str | None = None) -> State:
         encoder.save(state.folder / BOOSTED)
     if network.source is not None and not ENCODER_FORMAT.holds(state.folder / NETWORK):
         encoder_of(state)  # a copy that lacked a file would otherwise fail only at a query
+        _carried.cache_clear()
     state.store.create(encoder.width)
     return state
 
 
 def _copy_network(source: str, folder: Path) -> None:
-    if source.startswith(PREFIX) or ENCODER_FORMAT.holds(Path(source)):
+    if ENCODER_FORMAT.holds(Path(source)):
+        files = {name: Path(source, name) for name in (ENCODER_FORMAT.filename, WEIGHTS)}
+    elif source.startswith(PREFIX):
         load_backbone(source).save(folder)
         return
-    for name, file in model_files(source).items():
+    else:
+        files = model_files(source)
+    for name, file in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, folder / name)
 

@@ -32,7 +32,7 @@ from everlearn.distributed.team import led
 from everlearn.encoders.anatomy import digest
 from everlearn.encoders.base import Encoder
 from everlearn.errors import EverlearnError
-from everlearn.storage import PathLike
+from everlearn.storage import PathLike, as_path
 from everlearn.workflows.models import Model, load
 
 ROWS_PER_GROUP = 4096
@@ -64,7 +64,7 @@ def embed(
     overwrite: bool = False,
 ) -> EmbedResult:
     """Write the vector of each readable item, in order, to a .npy or .parquet file."""
-    path = Path(out).expanduser()
+    path = as_path(out)
     if path.suffix.lower() not in (".npy", ".parquet"):
         raise EverlearnError(f"--out must end in .npy or .parquet, not '{path.name}'.")
     ids_path = path.with_suffix(".ids.json") if path.suffix.lower() == ".npy" else None

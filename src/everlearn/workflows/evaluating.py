@@ -1,7 +1,6 @@
 """evaluate: how good an encoder's vectors are."""
 
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -29,7 +28,7 @@ from everlearn.evaluation.retrieval import (
 from everlearn.progress import log
 from everlearn.registry import unknown_name
 from everlearn.settings import Vote
-from everlearn.storage import is_path
+from everlearn.storage import as_path, is_path
 from everlearn.workflows.models import Model, load
 
 HEALTH_SAMPLE = 4096
@@ -75,7 +74,7 @@ def evaluate(
     if protocol == "revisited":
         if test is not None or not is_path(train):
             raise EverlearnError("--protocol revisited takes only --train, the data set's folder.")
-        return _revisited(open_landmarks(Path(train).expanduser(), crop), load(model), crop)
+        return _revisited(open_landmarks(as_path(train), crop), load(model), crop)
     if protocol == "retrieval" and test is None:
         raise EverlearnError("--protocol retrieval needs queries. Give them as --test.")
     encoder = load(model)

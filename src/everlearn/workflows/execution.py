@@ -97,7 +97,7 @@ class _Work:
         else:
             where = feed.source.device.type + f" × {team.size()}" * (team.size() > 1)
             log.info(f"Version {version}: {task.describe(has_past)}, on {where}.")
-            trainer = Trainer(learner, feed, settings.optimizer, task.epochs)
+            trainer = Trainer(learner, feed, settings)
             seconds = fit(trainer, self.run, version, self.forecast, settings)
         learner.strategy.end_task(learner.method, feed)
         return seconds
@@ -112,6 +112,7 @@ class _Work:
             task.batch_size,
             task.settings.seed,
             version,
+            task.epochs,
             staged.tokens,
         )
         if learner.probe is not None:
@@ -142,7 +143,7 @@ class _Work:
             )
             return
         learner = Learner(settings, self._start(version + 1), self.plan.probe_classes(version))
-        if version:
+        if version and learner.probe is not None:
             learner.load(run.version_folder(version), with_strategy=False)
         # The online probe has learnt nothing before training, and nothing of another data set.
         offline = "linear" if settings.protocol == "online" else settings.protocol

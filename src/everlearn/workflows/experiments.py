@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from everlearn import storage
@@ -10,7 +9,7 @@ from everlearn.data.opening import Data
 from everlearn.distributed.team import led
 from everlearn.errors import EverlearnError
 from everlearn.recipes.loading import given, load_settings
-from everlearn.storage import PathLike
+from everlearn.storage import PathLike, as_path
 from everlearn.training.run import RUN_FORMAT
 from everlearn.workflows.planning import Inputs, Survey, create_experiment, finished_experiment
 from everlearn.workflows.results import ExperimentResult
@@ -58,7 +57,7 @@ def experiment(
         label_fraction=label_fraction,
     )
     inputs = Inputs(train, test, transfer_train, transfer_test, label_column)
-    folder = Path(out).expanduser()
+    folder = as_path(out)
     combinations = [
         given(changes, method=m, strategy=s, seed=n)
         for m, s, n in product(*map(_listed, (method, strategy, seed)))

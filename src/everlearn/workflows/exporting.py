@@ -9,7 +9,7 @@ from everlearn.encoders import exports
 from everlearn.errors import require
 from everlearn.progress import log
 from everlearn.registry import unknown_name
-from everlearn.storage import Format, PathLike
+from everlearn.storage import Format, PathLike, as_path
 from everlearn.workflows.models import load_backbone
 
 FORMATS = ("safetensors", "onnx")
@@ -35,7 +35,7 @@ def export(
     model: PathLike, out: PathLike, *, format: str | None = None, overwrite: bool = False
 ) -> ExportResult:
     """Write an ONNX file, a .safetensors file, or a folder that timm or transformers loads."""
-    path = Path(out).expanduser()
+    path = as_path(out)
     suffix = path.suffix.lower().removeprefix(".")
     kind = format or (suffix if suffix in FORMATS else "safetensors")
     if kind not in FORMATS:

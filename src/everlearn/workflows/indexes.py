@@ -16,7 +16,7 @@ from everlearn.indexing.folder import INDEX_FORMAT, Index, State
 from everlearn.indexing.importing import add_vectors
 from everlearn.indexing.items import Items
 from everlearn.progress import log
-from everlearn.storage import PathLike, is_path
+from everlearn.storage import PathLike, as_path, is_path
 from everlearn.workflows.carrying import check_identity, encoder_of, new_state
 from everlearn.workflows.models import Model, load
 
@@ -58,7 +58,7 @@ def index(
     overwrite: bool = False,
 ) -> AddResult:
     """Make a searchable index of `data`, with a copy of the encoder inside it."""
-    folder = Path(out).expanduser()
+    folder = as_path(out)
     storage.check_output(folder, overwrite, INDEX_FORMAT)
     encoder, is_replacing = load(model), INDEX_FORMAT.holds(folder)
     columns = (text_column, label_column)
@@ -102,7 +102,7 @@ def _add(
     replace: bool,
 ) -> AddResult:
     store = state.store
-    if is_path(data) and (maker := maker_of(path := Path(data).expanduser())):
+    if is_path(data) and (maker := maker_of(path := as_path(data))):
         check_identity(state, maker, f"The encoder that made {data}")
         started = time.monotonic()
         tally = add_vectors(store, path, replace)

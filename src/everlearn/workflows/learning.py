@@ -1,7 +1,6 @@
 """train, update and resume."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from everlearn import storage
@@ -14,7 +13,7 @@ from everlearn.progress import log
 from everlearn.recipes.automatic import NETWORK_SETTINGS, choose_network
 from everlearn.recipes.loading import checked, given, load_settings
 from everlearn.settings import Settings, merge
-from everlearn.storage import PathLike
+from everlearn.storage import PathLike, as_path
 from everlearn.strategies import STRATEGIES
 from everlearn.training.run import RUN_FORMAT, Plan, Run
 from everlearn.workflows.comparing import watched_sets
@@ -66,7 +65,7 @@ def train(
         image_size=image_size,
         seed=seed,
     )
-    requested, run = load_settings(recipe, changes), Run(Path(out).expanduser())
+    requested, run = load_settings(recipe, changes), Run(as_path(out))
     storage.check_output(run.folder, overwrite, RUN_FORMAT)
     opened = TaskData.open(data, requested, [], ColumnChoice(text_column, label_column))
     requested = choose_network(requested, opened.side, choose_device())
@@ -132,7 +131,7 @@ def resume(
     run: PathLike, *, devices: int | None = None
 ) -> TrainResult | ExperimentResult | SweepResult:
     """Finish an interrupted train, update or experiment, exactly as it would have ended."""
-    if SWEEP_FORMAT.holds(folder := Path(run).expanduser()):
+    if SWEEP_FORMAT.holds(folder := as_path(run)):
         return resume_sweep(folder)
     opened = Run.open(run)
     with opened.locked():

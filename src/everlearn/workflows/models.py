@@ -10,12 +10,12 @@ from torch import nn
 from everlearn.encoders.backbone import ENCODER_FORMAT, Architecture, Backbone, describe_released
 from everlearn.encoders.base import Encoder
 from everlearn.encoders.hub import open_pretrained, wrap_module
-from everlearn.encoders.images import ImageEncoder, backbone_encoder
+from everlearn.encoders.images import ImageEncoder, image_encoder
 from everlearn.encoders.network import NetworkEncoder
 from everlearn.encoders.text_backbone import TextBackbone
 from everlearn.errors import EverlearnError
 from everlearn.gradients.boosted import BOOSTED_FORMAT, BoostedEncoder, Description
-from everlearn.storage import PathLike
+from everlearn.storage import PathLike, as_path
 from everlearn.training.learner import Learner
 from everlearn.training.run import RUN_FORMAT, Run
 
@@ -42,7 +42,7 @@ def load(
         return model
     if branch is not None:
         return _load_branch(model, branch)
-    if isinstance(model, nn.Module) or not BOOSTED_FORMAT.holds(folder := Path(model).expanduser()):
+    if isinstance(model, nn.Module) or not BOOSTED_FORMAT.holds(folder := as_path(model)):
         return load_network(model, layer, preprocessing)
     saved = Description.read(folder)
     if backbone is None:
@@ -67,14 +67,15 @@ def load_network(
         return model
     if isinstance(model, nn.Module):
         return wrap_module(model, preprocessing, layer)
-    if isinstance(model, Encoder) or BOOSTED_FORMAT.holds(Path(model).expanduser()):
+    if isinstance(model, Encoder) or BOOSTED_FORMAT.holds(as_path(model)):
         raise EverlearnError("That encoder is already boosted. Give the model it was made from.")
 
     name = os.fspath(model)
-    path, encoder = Path(name).expanduser(), None
+    path, encoder = as_path(name), None
     if folder := _version_folder(name):
         name = str(folder.resolve())
-        encoder = backbone_encoder(Backbone.load(folder), layer)
+        stored = Backbone.load(folder)
+        encoder = image_encoder(stored.network, stored.architecture.preprocessing, layer)
     elif (path / "config.json").is_file():
         name = str(path.resolve())
     elif path.exists() or not HUB_NAME.fullmatch(name):
@@ -92,7 +93,7 @@ def load_backbone(model: PathLike) -> Backbone:
     name = os.fspath(model)
     if folder := _version_folder(name):
         return Backbone.load(folder)
-    if BOOSTED_FORMAT.holds(path := Path(name).expanduser()):
+    if BOOSTED_FORMAT.holds(path := as_path(name)):
         raise EverlearnError("A boosted encoder takes gradients, which only everlearn can do.")
     if not (path / "config.json").is_file() and not (HUB_NAME.fullmatch(name) and "/" in name):
         raise EverlearnError(f"{name} is not a run or an image model. Check the path.")
@@ -115,7 +116,7 @@ def _load_branch(model: PathLike | nn.Module, branch: int) -> Encoder:
 
 
 def _version_folder(name: str) -> Path | None:
-    path = Path(name).expanduser()
+    path = as_path(name)
     if ENCODER_FORMAT.holds(path):
         return path
     before, _, number = name.rpartition("@")

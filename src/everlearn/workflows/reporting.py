@@ -1,5 +1,7 @@
 """report: one HTML page for one run or several."""
 
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,12 @@ from everlearn.data.opening import Data, open_data
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.neighbours import nearest_others
 from everlearn.progress import log
-from everlearn.storage import PathLike
-from everlearn.training.run import Run
+from everlearn.storage import PathLike, as_path
+from everlearn.training.run import Plan, Run
 from everlearn.web.report import Gallery, RunView, Thumbnail, render_report
 from everlearn.workflows.execution import is_finished
 from everlearn.workflows.models import load
-from everlearn.workflows.results import experiment_result, train_result
+from everlearn.workflows.results import experiment_result, versions_result
 from everlearn.workflows.sweeps import SWEEP_FORMAT
 
 SAMPLE = 1500
@@ -39,32 +41,38 @@ def report(
     """
     if not runs:
         raise EverlearnError("Name at least one run to report on.")
-    folders = [Path(run).expanduser() for run in runs]
+    folders = [as_path(run) for run in runs]
     opened = [
         Run.open(run)
         for folder in folders
         for run in (sorted(folder.glob("runs/[!.]*")) if SWEEP_FORMAT.holds(folder) else [folder])
     ]
-    path = folders[0] / "report.html" if out is None else Path(out).expanduser()
+    path = folders[0] / "report.html" if out is None else as_path(out)
     storage.check_output(path, overwrite or out is None)
     shown = None if data is None else open_data(data, split="test")
     names = [run.folder.resolve().name for run in opened]
     if len(set(names)) < len(names):
         names = [str(run.folder) for run in opened]
-    views = [_view(run, name, shown) for run, name in zip(opened, names, strict=True)]
+    opening = cache(open_data)  # a sweep's runs share their data
+    views = [
+        _view(run, name, shown or _recorded_data(run.plan, opening))
+        for run, name in zip(opened, names, strict=True)
+    ]
     storage.write_text(path, render_report(views))
     return path
 
 
 def _view(run: Run, name: str, shown: Collection | None) -> RunView:
-    plan = run.plan
+    plan, metrics = run.plan, [line for line in run.metrics() if "terms" in line]
     finished = [v for v in range(1, run.versions + 1) if run.summary_path(v).exists()]
     scored = plan.experiment and run.scores_path(plan.experiment.versions).exists()
     versions: list[dict[str, Any]] = [
-        {**vars(train_result(run, version, version)), "task": plan.tasks[version - 1]}
+        {
+            **vars(versions_result(run, plan, metrics, version, version)),
+            "task": plan.tasks[version - 1],
+        }
         for version in finished
     ]
-    shown = shown or _recorded_data(run)
     return RunView(
         name=name,
         settings=plan.tasks[-1].settings,
@@ -75,23 +83,22 @@ def _view(run: Run, name: str, shown: Collection | None) -> RunView:
         ),
         finished=is_finished(run, plan),
         versions=versions,
-        metrics=[line for line in run.metrics() if "terms" in line],
+        metrics=metrics,
         scores=vars(experiment_result(run)) if scored else None,
         gallery=_gallery(run, shown) if shown and run.versions else None,
     )
 
 
-def _recorded_data(run: Run) -> Collection | None:
-    plan = run.plan
-    places = [task.location for task in plan.tasks]
+def _recorded_data(plan: Plan, opening: Callable[..., Collection]) -> Collection | None:
+    places = [(task.location, task.label_column) for task in plan.tasks]
     if plan.experiment:
-        places[: plan.experiment.versions] = [plan.experiment.test_location]
+        places[: plan.experiment.versions] = [(plan.experiment.test_location, places[0][1])]
     parts = []
-    for place in dict.fromkeys(filter(None, places)):
+    for place, column in dict(places).items():
         try:
-            parts.append(open_data(place, split="test", label_column=plan.tasks[0].label_column))
-        except EverlearnError:
-            log.info(f"{place} is gone, so the report shows none of its images.")
+            parts += [opening(place, split="test", label_column=column)] if place else []
+        except EverlearnError as error:
+            log.info(f"The report shows no images of {place}: {error}")
     return concatenate(parts, "the run's data") if parts else None
 
 

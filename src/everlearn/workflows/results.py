@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from everlearn.data.collection import Skipped
 from everlearn.evaluation import continual
 from everlearn.storage import read_json
 from everlearn.strategies import STRATEGIES
-from everlearn.training.run import Run
+from everlearn.training.run import Plan, Run
 from everlearn.workflows.comparing import Change
 
 
@@ -71,7 +72,13 @@ class ExperimentResult(Result):
 
 
 def train_result(run: Run, first: int, last: int) -> TrainResult:
-    versions, everything = range(first, last + 1), run.plan.tasks
+    return versions_result(run, run.plan, run.metrics(), first, last)
+
+
+def versions_result(
+    run: Run, plan: Plan, metrics: list[dict[str, Any]], first: int, last: int
+) -> TrainResult:
+    versions, everything = range(first, last + 1), plan.tasks
     tasks, summaries = (
         everything[first - 1 : last],
         [read_json(run.summary_path(n)) for n in versions],
@@ -82,7 +89,7 @@ def train_result(run: Run, first: int, last: int) -> TrainResult:
         )
         for version, task, summary in zip(versions, tasks, summaries, strict=True)
     ]
-    logged = [line for line in run.metrics() if line["version"] == last and "terms" in line]
+    logged = [line for line in metrics if line["version"] == last and "terms" in line]
     seconds = sum(summary.pop("train_seconds") for summary in summaries)
     return TrainResult(
         run=run.folder,

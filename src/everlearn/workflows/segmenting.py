@@ -18,7 +18,7 @@ from everlearn.evaluation.overlap import Overlap
 from everlearn.progress import progress
 from everlearn.segmentation import drawing, voting
 from everlearn.segmentation.segmenter import Options, Segmenter
-from everlearn.storage import Format, PathLike
+from everlearn.storage import Format, PathLike, as_path
 from everlearn.workflows.models import Model, load
 
 SEGMENTS_FORMAT = Format(
@@ -57,7 +57,7 @@ def segment(
     """Write a mask and an overlay for each image of `data`, and score them if it has masks."""
     sizes = {"image_size": image_size, "bank_size": bank_size, "passes": passes, "shots": shots}
     options = Options.parse({"features": features, "paper": paper, **sizes})
-    storage.check_output(folder := Path(out).expanduser(), overwrite, SEGMENTS_FORMAT)
+    storage.check_output(folder := as_path(out), overwrite, SEGMENTS_FORMAT)
     known, asked = open_scenes(examples, "train"), open_scenes(data, "test")
     rows, classes, skipped = _usable_examples(known, options.shots)
     if any(asked.masks):

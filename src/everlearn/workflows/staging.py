@@ -18,6 +18,7 @@ from everlearn.encoders.backbone import is_pretrained
 from everlearn.errors import EverlearnError, require
 from everlearn.progress import log
 from everlearn.settings import Settings
+from everlearn.storage import as_path
 from everlearn.training.learner import Learner, architecture_of
 from everlearn.training.run import RUN_FORMAT, Run
 from everlearn.views.images import Augmentation
@@ -45,10 +46,11 @@ def check_learner(settings: Settings, classes: Sequence[str], start: Path | None
             f"There are {len(classes)} classes and room for {room}. Train with a higher "
             "method_options.classes."
         )
-    if settings.views.size:
-        learner.method.backbone.try_out(views.size)
+    sizes = {stage.size for stage in views.stages}
     if settings.views.small_crops:
-        learner.method.backbone.try_out(views.small_size)
+        sizes |= {stage.small_size for stage in views.stages}
+    for size in sizes - {settings.image_size}:
+        learner.method.backbone.try_out(size)
     if learner.strategy.keeps_images:
         log.warning(
             f"--strategy {settings.strategy} keeps up to {settings.strategy_options['memory']} of "
@@ -77,7 +79,7 @@ def stage_images(
         size = Augmentation.of(settings).size
         side = int(np.clip(typical_side, size, size * LARGEST_CANVAS_RATIO))
         renderings[CANVAS] = plain.model_copy(update={"size": side, "resize": side, "squash": True})
-    cache = Path(settings.cache).expanduser() if settings.cache else None
+    cache = as_path(settings.cache) if settings.cache else None
     return decode_to_disk(collection, folder, renderings, 2 * plain.resize, cache)
 
 

@@ -74,10 +74,9 @@ def _runs(recipe: PathLike, combinations: list[dict[str, Any]]) -> dict[str, Set
         except UnsuitablePair as reason:
             log.warning(f"Left out of the sweep: {reason}")
             continue
+        options = Settings.parse({kind: changes.get(kind, {}) for kind in OPTIONS})
         own = {
-            kind: {
-                k: v for k, v in dict(changes.get(kind, {})).items() if k in getattr(plain, kind)
-            }
+            kind: {k: v for k, v in getattr(options, kind).items() if k in getattr(plain, kind)}
             for kind in OPTIONS
         }
         used |= {(kind, name) for kind in OPTIONS for name in own[kind]}

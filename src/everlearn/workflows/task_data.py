@@ -32,6 +32,7 @@ class TaskData:
     """The run's classes so far, then any new ones."""
     texts: list[str] | None
     skipped: list[Skipped]
+    label_column: str | None
 
     @classmethod
     def open(
@@ -49,7 +50,7 @@ class TaskData:
             by_row = dict(reader)
             images, texts, skipped = images.select(by_row), list(by_row.values()), reader.skipped
             warn_of_skipped(skipped)
-        return cls(images, typical_side(images), classes, texts, skipped)
+        return cls(images, typical_side(images), classes, texts, skipped, columns.label)
 
     def stage(
         self, pending: Path, learner: Learner, settings: Settings, past: Past, stream: bool = False
@@ -71,6 +72,7 @@ class TaskData:
             Task(
                 data=f"{name}, from {ids[stretch.rows[0]]}" if stretches[1:] else name,
                 location=self.images.location,
+                label_column=self.label_column,
                 images=len(stretch.rows),
                 skipped=[] if number else self.skipped + skipped,
                 settings=choose_for_task(stretch.settings, len(stretch.rows), choose_device()),

@@ -1,0 +1,11 @@
+# How widenet trains, under any other recipe. docs/benchmarks.md says what each line is worth.
+backbone: widenet
+optimizer: {name: muon, lr: 0.002}
+views: {growth: [0.5, 0.5, 0.75]}
+strategies:
+  cassle: {strategy_options: {views: 1, batch_statistics: false}}
+methods:
+  simclr: {method_options.hidden: []}
+  vicreg-branches:
+    strategies:
+      cassle: {strategy_options.views: 2}
