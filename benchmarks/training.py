@@ -1,168 +1,110 @@
-"""Whole-loop images per second with CaSSLe, beside lightly.
+"""Whole-loop images per second with CaSSLe: beside lightly, fine-tuning and the machine's limit.
 
-    python benchmarks/training.py 'cifar100/train-*'
+    python benchmarks/training.py 'cifar100/train-*' --backbone convnet
 
-Both sides train the same backbone, projector and predictor, on the same augmentation and batch.
-lightly has no CaSSLe, so its side is the loop that its user would write.
-It gets decoded images in memory, bf16, channels-last, fused AdamW, a frozen copy in evaluation
-mode, everlearn's allocator settings, and the best of several worker and thread counts.
+Both sides train the same backbone and heads with AdamW, on the same full-size views and batch.
 """
 
 import argparse
-import copy
 import itertools
 import json
-import os
 import tempfile
 from functools import partial
 from pathlib import Path
 from statistics import median
 
+import peer
 import torch
-from common import machine, now
+from common import best_seconds, machine
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import everlearn
 from everlearn.data.collection import Reader
 from everlearn.data.images import decode_image
 from everlearn.data.opening import open_data
-from everlearn.hardware import choose_device, choose_dtype, keep_freed_memory, mixed_precision
+from everlearn.hardware import choose_device, choose_dtype
 from everlearn.recipes.automatic import choose_network
-from everlearn.recipes.loading import load_settings
+from everlearn.recipes.loading import given, load_settings
 from everlearn.training.learner import Learner
 
-WARM_UP_STEPS = 4
+SIDE = 2048
 
 
-def changes(arguments):
-    return {
-        "method": arguments.method,
-        "batch_size": arguments.batch_size,
-        "epochs": 1,
-        "optimizer.name": "adamw",
-        "freeze_statistics": False,  # as the peer runs
-    }
+def changes(options):
+    same_work = {"optimizer.name": "adamw", "views.growth": [1.0], "freeze_statistics": False}
+    chosen = {name: vars(options)[name] for name in ("backbone", "method", "batch_size", "compile")}
+    return given(same_work | {"epochs": 1}, **chosen)
 
 
-def images_for(arguments):
-    """Enough for one pass to take `steps` steps."""
-    images = [image for _, image in Reader(open_data(arguments.data).sample(10_000), decode_image)]
-    return list(itertools.islice(itertools.cycle(images), arguments.steps * arguments.batch_size))
-
-
-def time_everlearn(arguments, images):
+def everlearn_rate(options, images, strategy):
     """What `update` reports: it includes logging, snapshots and its own warm-up."""
-    torch.set_num_threads(os.cpu_count())
     with tempfile.TemporaryDirectory() as folder:
-        run, first = Path(folder) / "run", images[: WARM_UP_STEPS * arguments.batch_size]
-        everlearn.train(first, run, recipe=arguments.recipe, settings=changes(arguments))
+        run, first = Path(folder, "run"), images[: peer.WARM_UP_STEPS * options.batch_size]
+        settings = changes(options) | {"strategy": strategy}
+        everlearn.train(first, run, recipe=options.recipe, settings=settings)
         return everlearn.update(run, images).images_per_second
 
 
-class Transformed(torch.utils.data.Dataset):
-    def __init__(self, images, transform):
-        self.images, self.transform = images, transform
-
-    def __len__(self):
-        return len(self.images)
-
-    def __getitem__(self, index):
-        return self.transform(self.images[index])
-
-
-def lightly_losses(method):
-    from lightly import loss
-
-    if method == "vicreg":
-        return loss.VICRegLoss(), lambda p, z: 25 * nn.functional.mse_loss(p, z)
-    own = loss.BarlowTwinsLoss() if method == "barlow" else loss.NTXentLoss(0.2)
-    return own, own
-
-
-def time_lightly(arguments, images, workers, threads):
-    from lightly.transforms import SimCLRTransform
-
-    torch.set_num_threads(threads)
-    device = choose_device()
-    settings = choose_network(load_settings(arguments.recipe, changes(arguments)), 32, device)
-    learner, views = Learner(settings), settings.views
-    model = nn.Sequential(learner.method.backbone.network, learner.method.projector).to(device)
+def peer_task(settings):
+    learner = Learner(settings)
+    model = nn.Sequential(learner.method.backbone.network, learner.method.projector)
     for module in model.modules():
         if isinstance(module, nn.Conv2d):
             module.__class__ = nn.Conv2d  # the same shapes, in torch's own layer
-    predictor = learner.strategy.predictor.to(device)
-    frozen = copy.deepcopy(model).train(settings.strategy_options["batch_statistics"] is not False)
-    optimizer = torch.optim.AdamW([*model.parameters(), *predictor.parameters()], fused=True)
-    own, distil = lightly_losses(arguments.method)
-    transform = SimCLRTransform(
-        input_size=settings.image_size,
-        min_scale=views.crop_area[0],
-        cj_prob=views.jitter,
-        cj_bright=views.brightness,
-        cj_contrast=views.contrast,
-        cj_sat=views.saturation,
-        cj_hue=views.hue,
-        random_gray_scale=views.grey,
-        gaussian_blur=0,
-    )
-    # Extra batches at the end, so that workers are as busy in the last timed step as in the first.
-    spare = (WARM_UP_STEPS + 2 * workers) * arguments.batch_size
-    loader = torch.utils.data.DataLoader(
-        Transformed(images + list(itertools.islice(itertools.cycle(images), spare)), transform),
-        arguments.batch_size,
-        shuffle=True,
-        num_workers=workers,
-        pin_memory=device.type == "cuda",
-    )
-    for step, batch in enumerate(
-        itertools.islice(loader, WARM_UP_STEPS + arguments.steps), start=1
-    ):
-        batch = [x.to(device, non_blocking=True, memory_format=torch.channels_last) for x in batch]
-        with mixed_precision(device, choose_dtype(device)):
-            projections = [model(x) for x in batch]
-            with torch.no_grad():
-                past = [frozen(x) for x in batch]
-            distillation = sum(map(distil, map(predictor, projections), past)) / 2
-            loss = own(*projections) + distillation
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        if step == WARM_UP_STEPS:
-            started = now()
-    return arguments.steps * arguments.batch_size / (now() - started)
+    losses = peer.losses(settings.method, settings.method_options.get("temperature"))
+    batch_statistics = settings.strategy_options["batch_statistics"] is not False
+    strategy = learner.strategy
+    return peer.Task(model, strategy.predictor, losses, strategy.views, batch_statistics)
 
 
-def compare(arguments):
-    """Sides take turns, and the ratio is the median over rounds, so slow spells cancel."""
-    keep_freed_memory()
-    images, cores = images_for(arguments), os.cpu_count()
-    layouts = [(cores, cores), (cores - 1, 1)] + [(0, cores)] * (choose_device().type == "cpu")
+def operations_per_image(task, views):
+    with FlopCounterMode(display=False) as counter:
+        task.step(next(iter(peer.batches(views, 8, 1, 0))))
+    return counter.get_total_flops() / 8
+
+
+def matrix_rate():
+    device = choose_device()
+    side = SIDE * (4 if device.type == "cuda" else 1)
+    matrix = torch.randn(side, side, device=device, dtype=choose_dtype(device))
+    return 2 * side**3 / best_seconds({"": lambda: matrix @ matrix}, 10)[""]
+
+
+def compare(options):
+    """Sides take turns, and each ratio is the median over rounds, so slow spells cancel."""
+    decoded = [image for _, image in Reader(open_data(options.data).sample(10_000), decode_image)]
+    images = list(itertools.islice(itertools.cycle(decoded), options.steps * options.batch_size))
+    settings = choose_network(load_settings(options.recipe, changes(options)), 32, choose_device())
+    task, views = peer_task(settings), peer.Views(images, settings.image_size, settings.views)
+    peer_rate = partial(peer.images_per_second, task, views, options.batch_size)
+    layout = max(peer.layouts(), key=partial(peer_rate, max(options.steps // 3, 1)))
+    operations = operations_per_image(task, views)
     sides = {
-        f"lightly, {w} workers, {t} threads": partial(time_lightly, workers=w, threads=t)
-        for w, t in layouts
+        "lightly": partial(peer_rate, options.steps, layout),
+        "everlearn": partial(everlearn_rate, options, images, "cassle"),
+        "everlearn, finetune": partial(everlearn_rate, options, images, "finetune"),
+        "matrix rate": lambda: matrix_rate() / operations,
     }
-    sides["everlearn"] = time_everlearn
-    rounds = [
-        {name: side(arguments, images) for name, side in sides.items()}
-        for _ in range(arguments.rounds)
-    ]
-    rates = {name: median(rate[name] for rate in rounds) for name in sides}
-    best_peer = max(rates.keys() - {"everlearn"}, key=rates.get)
-    ratios = [rate["everlearn"] / rate[best_peer] for rate in rounds]
+    rounds = [{name: side() for name, side in sides.items()} for _ in range(options.rounds)]
     return {
         "machine": machine(),
-        "images a second": rates,
-        "ratio": median(ratios),
-        "ratios": ratios,
+        "lightly's workers and threads": layout,
+        "images a second": {name: median(rates[name] for rates in rounds) for name in sides},
+        "everlearn over": {
+            name: median(rates["everlearn"] / rates[name] for rates in rounds) for name in sides
+        },
     }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--recipe", default="cifar100-quick")
+    parser.add_argument("--recipe")
+    parser.add_argument("--backbone")
     parser.add_argument("--method", default="simclr", choices=["simclr", "vicreg", "barlow"])
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--compile", action="store_true")
     print(json.dumps(compare(parser.parse_args()), indent=1))

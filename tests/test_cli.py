@@ -1,5 +1,7 @@
 import inspect
+import io
 import json
+import shutil
 import subprocess
 import sys
 
@@ -81,6 +83,10 @@ def test_the_main_job_for_people(cli, tmp_path, photos):
         (["train", "absent", "--out", "run"], "Nothing found at 'absent'"),
         (["train", ".", "--out", "run", "--set", "epochs"], "NAME=VALUE"),
         (["resume", "."], "not a run folder"),
+        (["train", "", "--out", "run"], "A path is empty"),
+        (["train", ".", "--out", ""], "A path is empty"),
+        (["train", "~nobody-at-all", "--out", "run"], "Nothing found"),
+        (["train", ".", "--out", f"{__file__}/run"], "not a folder that you can write in"),
     ],
 )
 def test_a_mistake_is_one_line_and_exit_code_2(cli, tmp_path, monkeypatch, arguments, message):
@@ -114,3 +120,23 @@ def test_boost_and_embed_for_people(cli, tmp_path, run, photos):
     assert (
         "Embedded 48 items" in cli("embed", tmp_path / "e", photos, "--out", tmp_path / "v.npy")[1]
     )
+
+
+def test_odd_paths_and_labels_on_a_plain_terminal(cli, tmp_path, photos, monkeypatch):
+    home = tmp_path / "Fotos [2024] é"
+    shutil.copytree(photos / "class0", home / "set [a]/猫 [bold]")
+    shutil.copytree(photos / "class1", home / "set [b]/=1+1")
+    run, index = home / "run [1]", home / "index [1]"
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    for arguments in [
+        ("train", home / "set*", "--out", run, *SMALL),
+        ("update", run, home / "set [a]"),
+        ("index", f"{run}@1", home / "set*", "--out", index),
+        ("upgrade", index, run),
+        ("search", index, photos / "class0/000.png", "-k", 24),
+    ]:
+        assert cli(*arguments)[0] == 0
+    terminal.seek(0)
+    said = terminal.read()
+    assert r"\u732b [bold]" in said
+    assert "=1+1" in said

@@ -7,7 +7,7 @@ from torch import nn
 
 from everlearn.methods.heads import Teacher
 from everlearn.settings import OptimizerSettings
-from everlearn.training.optimizers import LARS, build_optimizer
+from everlearn.training.optimizers import LARS, build_optimizer, orthogonalised
 from everlearn.training.schedules import learning_rate
 
 
@@ -71,3 +71,31 @@ def test_lars_as_vicregs_authors_write_it():
     torch.testing.assert_close(
         layer.weight, before - 2 * 0.001 * before.norm() / update.norm() * update
     )
+
+
+def test_orthogonalising_keeps_singular_vectors_and_levels_the_values():
+    left, _, right = torch.linalg.svd(inputs(0)[0][:4, :9], full_matrices=False)
+    values = torch.tensor([8, 4, 2, 1], dtype=left.dtype)
+    core = left.T @ orthogonalised(left * values @ right) @ right.T
+    torch.testing.assert_close(core, core.diag().diag())
+    assert core.diag().tolist() == pytest.approx([1] * 4, abs=0.35)
+
+
+@pytest.mark.parametrize("outputs", [4, 30])
+def test_muon_equals_torchs_on_convolutions_and_adamw_elsewhere(outputs, float32):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(2, outputs, 3)
+    matrix, bias = (nn.Parameter(w.detach().clone()) for w in (layer.weight.flatten(1), layer.bias))
+    settings = OptimizerSettings(name="muon", lr=0.1)
+    optimizers = [
+        build_optimizer(layer, settings),
+        torch.optim.Muon([matrix], 0.1, weight_decay=0, momentum=0.8, ns_steps=3),
+        torch.optim.AdamW([bias], 0.1, (0.9, 0.95), weight_decay=0),
+    ]
+    for _ in range(3):
+        layer.weight.grad, layer.bias.grad = map(torch.randn_like, (layer.weight, bias))
+        matrix.grad, bias.grad = layer.weight.grad.flatten(1).clone(), layer.bias.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(layer.weight.flatten(1), matrix, atol=0.005, rtol=0)  # its bfloat16
+    torch.testing.assert_close(layer.bias, bias)

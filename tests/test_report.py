@@ -4,6 +4,8 @@ import shutil
 from xml.etree import ElementTree
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from helpers import TINY, make_images
 
 import everlearn
@@ -36,3 +38,13 @@ def test_deleted_data_does_not_come_back_in_a_report(tmp_path, photos):
     page = everlearn.report(tmp_path / "run").read_text()
     assert "image/webp" not in page
     assert "data is not at hand" in page
+
+
+def test_each_tasks_label_column_colours_the_map(tmp_path, run, photos):
+    paths = sorted(photos.rglob("*.png"))
+    columns = {"image": [p.read_bytes() for p in paths], "kind": [p.parent.name * 2 for p in paths]}
+    pq.write_table(pa.table(columns | {"label": ["other"] * len(paths)}), tmp_path / "new.parquet")
+    copy = shutil.copytree(run, tmp_path / "run")
+    everlearn.update(copy, tmp_path / "new.parquet", label_column="kind")
+    chart = re.findall(r'svg\+xml;base64,([^"]*)', everlearn.report(copy).read_text())[-1]
+    assert b"class0class0" in base64.b64decode(chart)

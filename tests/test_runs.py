@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,6 +112,22 @@ def test_a_finished_run_holds_no_images_and_no_pickles(run):
     suffixes = {path.suffix for path in run.rglob("[!.]*") if path.is_file()}
     assert suffixes == {".json", ".jsonl", ".yaml", ".safetensors"}
     assert not (run / "pending").exists()
+
+
+def test_nothing_written_is_a_pickle(tmp_path, run, photos, monkeypatch):
+    everlearn.boost(run, photos, tmp_path / "encoder", features="kl")
+    everlearn.index(tmp_path / "encoder", photos, tmp_path / "index")
+    everlearn.embed(run, photos, tmp_path / "vectors.npy")
+    everlearn.export(run, tmp_path / "export.safetensors")
+    with interrupt_at(monkeypatch, task=1, step=5):
+        everlearn.train(
+            photos, tmp_path / "run", settings=TINY | {"cache": str(tmp_path / "cache")}
+        )
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        if path.suffix == ".npy":
+            np.load(path, allow_pickle=False)
+        # torch.save writes a zip file.
+        assert not path.read_bytes().startswith((b"PK\x03\x04", b"\x80\x04\x95", b"\x80\x05\x95"))
 
 
 def test_saved_settings_repeat_the_run(tmp_path, photos):

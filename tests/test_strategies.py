@@ -46,6 +46,16 @@ def test_cassles_ablations():
     assert_near(swapped, 12.5 * (F.mse_loss(A, PAST_B) + F.mse_loss(B, PAST_A)))
 
 
+def test_cassle_on_one_view():
+    trainer = make_trainer(
+        {"method": "vicreg", "strategy_options": {"predictor": False, "views": 1}}
+    )
+    terms = trainer.strategy.distil(trainer.method, PRESENT, Outputs([PAST_A], [PAST_A]))
+    assert_near(terms["distillation"], 25 * F.mse_loss(A, PAST_A))
+    with pytest.raises(EverlearnError, match="views=2"):
+        distilled("vicreg", "cassle", views=1, swap_views=True)
+
+
 @pytest.mark.parametrize(
     ("method", "expected"),
     [
@@ -191,3 +201,29 @@ def test_senseless_pairs_are_refused_before_training(tmp_path, photos, options, 
     with pytest.raises(EverlearnError, match=message):
         everlearn.train(photos, tmp_path / "run", **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("method", "strategy"),
+    [
+        *((name, "cassle") for name in ("dino", "nnclr", "simsiam")),
+        *((name, "pnr") for name in ("simclr", "mocov2plus", "vicreg", "barlow")),
+        ("byol", "pod"),
+    ],
+)
+def test_every_term_holds_in_half_precision_on_large_inputs(method, strategy, dtype):
+    trainer = make_trainer({"method": method, "strategy": strategy})
+    batch, generator = trainer.feed.batch(0), torch.Generator().manual_seed(0)
+    vectors = 100 * torch.randn(2, 2, 16, 32, generator=generator) + 30
+    maps = 100 * torch.rand(2, 2, 1, 16, 8, 4, 4, generator=generator)
+
+    def terms(dtype):
+        sides = (part.to(trainer.device, dtype) for part in (vectors, maps))
+        now, past = (Outputs([*z], [*z], [*m]) for z, m in zip(*sides, strict=True))
+        with torch.no_grad(), torch.autocast(trainer.device.type, dtype, dtype != torch.float32):
+            found = trainer.method.loss(batch, now)
+            found |= trainer.strategy.distil(trainer.method, now, past)
+        return {name: value.item() for name, value in found.items()}
+
+    assert terms(dtype) == pytest.approx(terms(torch.float32), rel=0.05, abs=0.01)

@@ -6,14 +6,15 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, assert_same, make_images, make_trainer, stored, tiny
+from helpers import TINY, assert_same, interrupt_at, make_images, make_trainer, stored, tiny
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import everlearn
 from everlearn.encoders.convolution import SmallMapConv2d
 from everlearn.encoders.freezing import frozen_copy
-from everlearn.methods import METHODS
+from everlearn.methods import METHODS, heads
 from everlearn.strategies import STRATEGIES
+from everlearn.training.run import Run
 from everlearn.training.trainer import Trainer
 from everlearn.views.feed import Feed
 
@@ -34,7 +35,7 @@ def poison(monkeypatch, steps):
     monkeypatch.setattr(Feed, "batch", batch)
 
 
-@pytest.mark.parametrize(("backbone", "batch_size"), [("convnet", 64), ("test_resnet", 16)])
+@pytest.mark.parametrize(("backbone", "batch_size"), [("widenet", 64), ("test_resnet", 16)])
 @pytest.mark.parametrize("method", METHODS)
 def test_defaults_stay_finite_and_learn(method, backbone, batch_size):
     def losses(**more):
@@ -57,6 +58,7 @@ def test_defaults_stay_finite_and_learn(method, backbone, batch_size):
         *({"method": name} for name in METHODS),
         *({"strategy": name} for name in STRATEGIES),
         {"optimizer.name": "lars"},
+        {"optimizer.name": "muon"},
     ],
     ids=str,
 )
@@ -121,6 +123,9 @@ def test_repeated_nans_stop_the_run_and_keep_a_good_checkpoint(tmp_path, photos,
         everlearn.train(photos, tmp_path / "run", settings=TINY, epochs=10)
     monkeypatch.undo()
     assert [line["step"] for line in metrics(tmp_path / "run")] == [5, 20]
+    kept = Run(tmp_path / "run").read_checkpoint(1)
+    assert kept.step == 20
+    assert all(tensor.isfinite().all() for tensor in kept.state.values())
     assert not everlearn.resume(tmp_path / "run").collapsed
 
 
@@ -133,6 +138,8 @@ def test_collapse_is_announced_only_when_it_happens(tmp_path, photos, capsys):
         np.zeros((20, 16, 16), np.uint8), tmp_path / "flat", settings=TINY
     ).collapsed
     assert "has collapsed" in capsys.readouterr().err
+    healthy, flat = (metrics(tmp_path / name)[-1] for name in ("healthy", "flat"))
+    assert all(healthy[name] > flat[name] for name in ("spread", "effective_rank"))
 
 
 def test_every_task_takes_its_planned_steps_on_a_fresh_schedule(tmp_path, photos):
@@ -146,6 +153,40 @@ def test_every_task_takes_its_planned_steps_on_a_fresh_schedule(tmp_path, photos
     rates = [0.001 * (1 + math.cos(math.pi * (step - 3) / 21)) / 2 for step in (4, 19, 23)]
     assert [line["lr"] for line in lines] == pytest.approx(rates * 2)
     assert set(lines[-1]["terms"]) - set(lines[0]["terms"]) == {"distillation"}
+
+
+def test_the_teachers_momentum_starts_afresh_in_each_task_and_survives_a_resume(
+    tmp_path, photos, monkeypatch
+):
+    real, used = heads.ema_momentum, []
+    monkeypatch.setattr(heads, "ema_momentum", lambda *a: used.append(real(*a)) or used[-1])
+    everlearn.train(photos, tmp_path / "run", settings=tiny("byol"), epochs=3)
+    with interrupt_at(monkeypatch, task=2, step=5):
+        everlearn.update(tmp_path / "run", photos)
+    everlearn.resume(tmp_path / "run")
+    assert used == pytest.approx([0.7 - 0.2 * math.cos(math.pi * n / 9) for n in range(9)] * 2)
+
+
+def test_the_default_recipe_grows_its_views_and_resumes_exactly(tmp_path, photos, monkeypatch):
+    trainer = make_trainer(
+        {"backbone": "widenet", "batch_size": 32, "epochs": 3}, default_heads=True
+    )
+    sizes = [trainer.feed.batch(step).views[1].shape[-1] for step in range(trainer.steps)]
+    assert sizes == [16, 16, 16, 16, 24, 24]
+
+    options = {"backbone": "widenet", "epochs": 3, "batch_size": 16}
+    everlearn.train(photos, tmp_path / "whole", **options)
+    with interrupt_at(monkeypatch, task=1, step=7):
+        everlearn.train(photos, tmp_path / "broken", **options)
+    everlearn.resume(tmp_path / "broken")
+    assert_same(stored(tmp_path / "broken", 1), stored(tmp_path / "whole", 1))
+
+
+@pytest.mark.parametrize("strategy", ["er", "der", "lump", "pod", "ewc"])
+def test_strategies_follow_growing_views(tmp_path, photos, strategy):
+    options = {"backbone": "widenet", "epochs": 1, "batch_size": 16, "strategy": strategy}
+    everlearn.train(photos, tmp_path / "run", **options)
+    assert all(map(math.isfinite, everlearn.update(tmp_path / "run", photos).loss_terms.values()))
 
 
 def test_a_folder_smaller_than_a_batch(tmp_path):
