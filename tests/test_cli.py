@@ -132,10 +132,11 @@ def test_odd_paths_and_labels_on_a_plain_terminal(cli, tmp_path, photos, monkeyp
         ("train", home / "set*", "--out", run, *SMALL),
         ("update", run, home / "set [a]"),
         ("index", f"{run}@1", home / "set*", "--out", index),
-        ("upgrade", index, run),
+        ("upgrade", index, run, home / "set*"),
         ("search", index, photos / "class0/000.png", "-k", 24),
     ]:
-        assert cli(*arguments)[0] == 0
+        code, _, err = cli(*arguments)
+        assert code == 0, err
     terminal.seek(0)
     said = terminal.read()
     assert r"\u732b [bold]" in said

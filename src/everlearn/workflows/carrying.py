@@ -44,7 +44,7 @@ def new_state(index: Path, encoder: Encoder, name: str | None = None) -> State:
 
 def _copy_network(source: str, folder: Path) -> None:
     if ENCODER_FORMAT.holds(Path(source)):
-        files = {name: Path(source, name) for name in (ENCODER_FORMAT.filename, WEIGHTS)}
+        files = {Path(name): Path(source, name) for name in (ENCODER_FORMAT.filename, WEIGHTS)}
     elif source.startswith(PREFIX):
         load_backbone(source).save(folder)
         return
