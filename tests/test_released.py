@@ -17,7 +17,7 @@ from everlearn.recipes.loading import load_settings
 CPU = torch.device("cpu")
 
 
-def test_released_weights_are_not_wrecked(tmp_path, photos, monkeypatch):
+def test_released_weights_are_not_wrecked(tmp_path, photos, other_photos, monkeypatch):
     torch.manual_seed(0)
     released = timm.create_model("test_resnet", num_classes=0)
     monkeypatch.setattr("timm.create_model", lambda *_, **__: deepcopy(released))
@@ -28,6 +28,8 @@ def test_released_weights_are_not_wrecked(tmp_path, photos, monkeypatch):
     moved = {key: (after[key] - value).abs().max() for key, value in released.state_dict().items()}
     assert not any(change for key, change in moved.items() if "running" in key)
     assert 0 < max(moved.values()) < 1e-3
+    start, end = (everlearn.evaluate(f"{result.run}@{n}", photos, other_photos) for n in (0, 1))
+    assert end.accuracy >= start.accuracy - 5 > 40
 
 
 def test_a_run_keeps_its_start_and_resumes_without_the_model(
@@ -51,10 +53,10 @@ def test_a_run_keeps_its_start_and_resumes_without_the_model(
     assert all(".2." in key or key.startswith("tower.layernorm") for key in moved)
 
 
-def test_a_vit_is_made_affordable_on_a_cpu_only():
+def test_a_vit_trains_its_last_block_and_on_a_cpu_has_small_views():
     requested = load_settings(None, {"backbone": "timm/vit_small_patch32_224.augreg_in21k"})
     on_cpu = choose_for_task(choose_network(requested, 500, CPU), 1000, CPU)
-    assert (on_cpu.image_size, on_cpu.views.size, on_cpu.trained_blocks) == (224, 128, 4)
-    assert (on_cpu.strategy, on_cpu.freeze_statistics) == ("cassle-features", True)
+    assert (on_cpu.image_size, on_cpu.views.size, on_cpu.trained_blocks) == (224, 128, 1)
+    assert (on_cpu.strategy, on_cpu.freeze_statistics) == ("less-forget", True)
     on_gpu = choose_network(requested, 500, torch.device("cuda"))
-    assert (on_gpu.views.size, on_gpu.trained_blocks) == (None, None)
+    assert (on_gpu.views.size, on_gpu.trained_blocks) == (None, 1)

@@ -35,6 +35,8 @@ class Method(nn.Module):
     """Settings in which this method differs from the general defaults."""
     released_defaults: ClassVar[dict[str, Any]] = {"strategy": "cassle-features"}
     """And those in which it differs again when it starts from released weights."""
+    vit_defaults: ClassVar[dict[str, Any]] = {"trained_blocks": 1}
+    """And again, if those are a vision transformer's."""
     needs_labels: ClassVar[bool] = False
     shares_weights: ClassVar[bool] = True
     projector: nn.Module

@@ -18,10 +18,9 @@ WIDENET_BATCH = 128
 GENTLE = {"freeze_statistics": True, "optimizer.backbone_lr_scale": 0.1}
 # From released weights.
 ADAPTING_BATCH = {"cpu": 64, "cuda": 256}
-ADAPTING_STEPS = 1000
-ADAPTING_PIXELS = 24_000 * 64**2
+ADAPTING_IMAGES = 24_000
+ADAPTING_PIXELS = ADAPTING_IMAGES * 64**2  # on a CPU
 ADAPTING_VIEW = 112
-VIT_BLOCKS = 4
 NETWORK_SETTINGS = (
     "backbone",
     "backbone_config",
@@ -74,12 +73,9 @@ def choose_network(settings: Settings, typical_side: int, device: torch.device) 
 
 def _savings(released: Released, size: int, device: torch.device) -> dict[str, int]:
     """What makes released weights affordable on a CPU."""
-    if device.type != "cpu":
-        return {}
-    savings = {"trained_blocks": VIT_BLOCKS} if released.patch else {}
-    if released.takes_any_size and size > ADAPTING_VIEW:
-        savings["views.size"] = ADAPTING_VIEW + -ADAPTING_VIEW % (released.patch or 1)
-    return savings
+    if device.type == "cpu" and released.takes_any_size and size > ADAPTING_VIEW:
+        return {"views.size": ADAPTING_VIEW + -ADAPTING_VIEW % (released.patch or 1)}
+    return {}
 
 
 def shareable(batch_size: int) -> int:
@@ -106,7 +102,7 @@ def choose_for_task(
     if is_released:
         fitting = min(fitting, ADAPTING_BATCH[kind])
         pixels = (settings.views.size or settings.image_size) ** 2
-        to_see = ADAPTING_STEPS * fitting if kind == "cuda" else ADAPTING_PIXELS // pixels
+        to_see = ADAPTING_IMAGES if kind == "cuda" else ADAPTING_PIXELS // pixels
     epochs = min(MOST_EPOCHS[kind], max(1, round(to_see / images)))
     lengths = {
         "batch_size": shareable(min(settings.batch_size or fitting, images)),

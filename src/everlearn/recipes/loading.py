@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from everlearn.data.scenarios import DEFAULT_TASKS
-from everlearn.encoders.backbone import is_pretrained
+from everlearn.encoders.backbone import describe_released, is_pretrained
 from everlearn.errors import EverlearnError, UnsuitablePair
 from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
@@ -78,6 +78,8 @@ def load_settings(recipe: PathLike | None, changes: Mapping[str, Any]) -> Settin
     values = merge({}, METHODS[method].defaults)
     if is_pretrained(backbone):
         values = merge(values, METHODS[method].released_defaults)
+        if describe_released(backbone).patch:
+            values = merge(values, METHODS[method].vit_defaults)
     elif backbone == "widenet":
         layers = _read("widenet", may_be_file=False) + layers
     strategy = final("strategy", values)
