@@ -1,5 +1,7 @@
 """The entry point, and how it ends."""
 
+import atexit
+import gc
 import io
 import json
 import signal
@@ -25,6 +27,9 @@ app.add_typer(indexes.commands)
 
 
 def main() -> None:
+    # The libraries' million objects are not garbage. Searching them takes a third of the start-up.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, _interrupt)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label need not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")

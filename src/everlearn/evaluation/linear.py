@@ -4,9 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from everlearn.evaluation.axes import principal_axes
+
 PRIOR_VARIANCE = 0.1  # scikit-learn's C
 MOST_ITERATIONS = 60
 TYPICAL_CURVATURE = 0.3
+LEAST_VARIANCE = 1e-6  # as a share of the largest; below it, a direction is rounding
 
 
 def linear_predict(train: Tensor, labels: Tensor, test: Tensor) -> Tensor:
@@ -18,11 +21,12 @@ def linear_predict(train: Tensor, labels: Tensor, test: Tensor) -> Tensor:
     inputs = (train - mean).mul_(scale)
 
     # Solved in the basis that whitens the Hessian. The optimum is the same, in far fewer steps.
-    variances, directions = torch.linalg.eigh((inputs.T @ inputs).double() / len(inputs))
+    axes = principal_axes(inputs, inputs.shape[1])
+    varies = axes.variances > LEAST_VARIANCE * axes.variances[0]
     curvature = TYPICAL_CURVATURE / len(classes)
-    stretch = (curvature * variances.clamp(min=0) + penalty).rsqrt().to(inputs.dtype)
-    basis = directions.to(inputs.dtype) * stretch
-    weights = inputs.new_zeros(len(basis) + 1, len(classes), requires_grad=True)
+    stretch = (curvature * axes.variances[varies] / len(inputs) + penalty).rsqrt()
+    basis = axes.directions[:, varies] * stretch
+    weights = inputs.new_zeros(len(stretch) + 1, len(classes), requires_grad=True)
     solver = torch.optim.LBFGS(
         [weights],
         max_iter=MOST_ITERATIONS,

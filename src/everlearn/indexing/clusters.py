@@ -15,6 +15,7 @@ from torch import Tensor
 
 from everlearn import storage
 from everlearn.errors import EverlearnError
+from everlearn.evaluation.axes import principal_axes
 from everlearn.evaluation.exact import nearest
 from everlearn.indexing.searching import SHOWN, Neighbour
 from everlearn.indexing.store import VECTOR, Store, vectors_of, without_vectors
@@ -46,13 +47,12 @@ def fit_clusters(store: Store, count: int | None) -> int:
     if count is not None and not 2 <= count <= (most := min(len(store), MOST_CLUSTERS)):
         raise EverlearnError(f"--count must be from 2 to {most} for this index, not {count}.")
     vectors = vectors_of(store.sample([VECTOR], FITTING_SAMPLE))
-    centred = vectors - (mean := vectors.mean(0))
-    axes = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -AXES:]
-    points = (centred @ axes).numpy()
+    axes = principal_axes(vectors, AXES)
+    points = ((vectors - axes.mean) @ axes.directions).numpy()
     suggested = _best_count(np.random.default_rng(0).permutation(points)[:CHOOSING_SAMPLE])
     means = _k_means(points, count or suggested, attempts=4)
     by_size = np.argsort(-np.bincount(means.labels_), kind="stable")[: len(set(means.labels_))]
-    centres = torch.from_numpy(means.cluster_centers_[by_size]) @ axes.T + mean
+    centres = torch.from_numpy(means.cluster_centers_[by_size]) @ axes.directions.T + axes.mean
     storage.write_tensors(store.folder / CENTRES, {"centres": centres})
     return suggested
 

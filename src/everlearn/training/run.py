@@ -155,6 +155,11 @@ class Run:
         names = [path.name for path in self.folder.glob("versions/*")]
         return max((int(name) for name in names if name.isdecimal()), default=0)
 
+    def start_of(self, version: int) -> Path | None:
+        """The encoder that a version starts from. Released weights are version 0."""
+        folder = self.version_folder(version - 1)
+        return folder if version > 1 or folder.exists() else None
+
     def summary_path(self, version: int) -> Path:
         return self.version_folder(version) / "summary.json"
 

@@ -45,9 +45,6 @@ class Feed:
     tokens: np.ndarray | None = None
     """Each image's text, which then takes the place of its second view."""
 
-    def __post_init__(self) -> None:
-        self._order = lru_cache(2)(self._shuffle)  # two, since the next step is read ahead
-
     @property
     def steps_per_epoch(self) -> int:
         return len(self.rows) // self.batch_size
@@ -62,10 +59,8 @@ class Feed:
 
     def rows_at(self, step: int) -> np.ndarray:
         epoch, place = divmod(step, self.steps_per_epoch)
-        return self._order(epoch)[place * self.batch_size : (place + 1) * self.batch_size]
-
-    def _shuffle(self, epoch: int) -> np.ndarray:
-        return np.random.default_rng([self.seed, self.task, ORDER, epoch]).permutation(self.rows)
+        order = _shuffled(len(self.rows), self.seed, self.task, epoch)
+        return self.rows[order[place * self.batch_size : (place + 1) * self.batch_size]]
 
     def batch(self, step: int) -> Batch:
         rows = self.rows_at(step)
@@ -76,3 +71,8 @@ class Feed:
             views[1:2] = [send(self.tokens[own(rows)], self.source.device)]
         labels = send(self.labels[rows], self.source.device)
         return Batch(views, labels, rng, step, step // self.steps_per_epoch)
+
+
+@lru_cache(16)  # the next step is read ahead, and a probe or a memory has a feed of its own
+def _shuffled(count: int, seed: int, task: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, task, ORDER, epoch]).permutation(count)

@@ -1,7 +1,6 @@
 """Carry out whatever a run's plan still lacks. Every training verb ends here."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from everlearn.training.run import Plan, Run
 from everlearn.training.trainer import Trainer
 from everlearn.views.feed import Feed
 from everlearn.views.images import Augmentation
-from everlearn.workflows.scoring import probe_rows, score
+from everlearn.workflows.scoring import probe_rows, score_version
 from everlearn.workflows.staging import CANVAS, Staged
 from everlearn.workflows.versions import write_version
 
@@ -33,7 +32,7 @@ def finish(run: Run, twin: Run | None = None) -> None:
         if version > run.versions:
             work.train(version)
         if _is_unscored(run, plan, version):
-            work.score(version)
+            score_version(run, plan, version, twin)
     storage.remove(run.pending)
 
 
@@ -60,22 +59,17 @@ class _Work:
                 "Use a number of them that divides it."
             )
         learner = self.starting_learner(version)
-        before = backbone_encoder(learner.method.backbone) if self._start(version) else None
+        before = backbone_encoder(learner.method.backbone) if self.run.start_of(version) else None
         with team.helped(_help, self, version):
             seconds = self.learn(learner, version)
         write_version(run, self.plan, version, learner, before, seconds)
         storage.remove(run.checkpoint_path(version))
 
-    def _start(self, version: int) -> Path | None:
-        """The encoder that a version starts from. Released weights are version 0."""
-        folder = self.run.version_folder(version - 1)
-        return folder if version > 1 or folder.exists() else None
-
     def starting_learner(self, version: int) -> Learner:
         """Each task starts from what is on disk, so one process and many give the same result."""
         settings = self.plan.tasks[version - 1].settings
-        learner = Learner(settings, self._start(version), self.plan.probe_classes(version))
-        is_carried = not self._start(version)
+        learner = Learner(settings, self.run.start_of(version), self.plan.probe_classes(version))
+        is_carried = not self.run.start_of(version)
         if version > 1:
             is_same = self.plan.tasks[version - 2].settings.strategy == settings.strategy
             is_carried = learner.load(self.run.version_folder(version - 1), with_strategy=is_same)
@@ -90,7 +84,7 @@ class _Work:
         """The part that every process shares. Returns the seconds spent training."""
         task = self.plan.tasks[version - 1]
         feed, settings = self._feed(learner, version), task.settings
-        has_past = self._start(version) is not None
+        has_past = self.run.start_of(version) is not None
         learner.begin_task(feed, has_past)
         if version == 1 and self.twin:
             seconds = self._borrow_first_task(learner, self.twin)
@@ -133,35 +127,6 @@ class _Work:
             self.run.write_metrics([line for line in twin.metrics() if line["version"] == 1])
         self.forecast.steps_left -= self.plan.tasks[0].steps
         return float(storage.read_json(twin.summary_path(1))["train_seconds"])
-
-    def score(self, version: int) -> None:
-        run, settings = self.run, self.plan.tasks[0].settings
-        is_last = version == self.plan.scored_versions[-1]
-        if self.twin and version <= 1 and not is_last:
-            storage.write_json(
-                run.scores_path(version), storage.read_json(self.twin.scores_path(version))
-            )
-            return
-        learner = Learner(settings, self._start(version + 1), self.plan.probe_classes(version))
-        if version and learner.probe is not None:
-            learner.load(run.version_folder(version), with_strategy=False)
-        # The online probe has learnt nothing before training, and nothing of another data set.
-        offline = "linear" if settings.protocol == "online" else settings.protocol
-        train, test = Staged.open(run.pending / "train"), Staged.open(run.pending / "test")
-        scores = score(learner, train, test, settings, settings.protocol if version else offline)
-        if is_last:
-            summaries = [storage.read_json(run.summary_path(n + 1)) for n in range(version)]
-            scores["train_seconds"] = sum(summary["train_seconds"] for summary in summaries)
-            if (run.pending / "transfer-test").exists():
-                train, test = (
-                    Staged.open(run.pending / f"transfer-{s}") for s in ("train", "test")
-                )
-                (scores["transfer_accuracy"],) = score(learner, train, test, settings, offline)[
-                    "accuracy"
-                ]
-        storage.write_json(run.scores_path(version), scores)
-        name = f"Version {version}" if version else "Before training"
-        log.info(f"{name}: {np.mean(scores['accuracy']):.1f}% by {scores['description']}.")
 
 
 def _help(work: _Work, version: int) -> None:

@@ -11,8 +11,11 @@ from everlearn.data.splits import few_labels, strata
 from everlearn.encoders.images import backbone_encoder
 from everlearn.evaluation.augmented import CROP_AND_FLIP, fit_augmented_probe
 from everlearn.evaluation.probes import Probe, describe, percent, percent_by_group
+from everlearn.progress import log
 from everlearn.settings import Settings
+from everlearn.storage import read_json, write_json
 from everlearn.training.learner import Learner
+from everlearn.training.run import Plan, Run
 from everlearn.views.feed import Feed
 from everlearn.views.images import Augmentation
 from everlearn.workflows.staging import CANVAS, PLAIN, Staged
@@ -26,7 +29,34 @@ def probe_rows(train: Staged, settings: Settings) -> np.ndarray:
     return np.array(few_labels(groups, settings.shots, settings.label_fraction))
 
 
-def score(
+def score_version(run: Run, plan: Plan, version: int, twin: Run | None) -> None:
+    """`twin` has already scored the very same versions 0 and 1."""
+    settings, is_last = plan.tasks[0].settings, version == plan.scored_versions[-1]
+    if twin and version <= 1 and not is_last:
+        write_json(run.scores_path(version), read_json(twin.scores_path(version)))
+        return
+    learner = Learner(settings, run.start_of(version + 1), plan.probe_classes(version))
+    if version and learner.probe is not None:
+        learner.load(run.version_folder(version), with_strategy=False)
+
+    def on(prefix: str, protocol: str) -> dict[str, Any]:
+        train, test = (Staged.open(run.pending / f"{prefix}{part}") for part in ("train", "test"))
+        return _score(learner, train, test, settings, protocol)
+
+    # The online probe has learnt nothing before training, and nothing of another data set.
+    offline = "linear" if settings.protocol == "online" else settings.protocol
+    scores = on("", settings.protocol if version else offline)
+    if is_last:
+        summaries = [read_json(run.summary_path(n + 1)) for n in range(version)]
+        scores["train_seconds"] = sum(summary["train_seconds"] for summary in summaries)
+        if (run.pending / "transfer-test").exists():
+            (scores["transfer_accuracy"],) = on("transfer-", offline)["accuracy"]
+    write_json(run.scores_path(version), scores)
+    name = f"Version {version}" if version else "Before training"
+    log.info(f"{name}: {np.mean(scores['accuracy']):.1f}% by {scores['description']}.")
+
+
+def _score(
     learner: Learner, train: Staged, test: Staged, settings: Settings, protocol: str
 ) -> dict[str, Any]:
     """Each column's accuracy from one probe on all classes, and from one that knows the task."""
