@@ -32,7 +32,7 @@ def steps(given):
     tiny = given.rehearse
     train, test = f"{given.data}/train-*", f"{given.data}/test-*"
     yield "tests", ["-m", "pytest", "--tb=short", *(["tests/test_losses.py"] if tiny else [])]
-    size = ["--steps", 1, "--batch-size", 4] if tiny else ["--steps", 400, "--compile"]
+    size = ["--steps", 6, "--batch-size", 4] if tiny else ["--steps", 400, "--compile"]
     recipe = ["--recipe", "cifar100-paper", "--method", "barlow", "--rounds", 1]
     yield "training speed", ["benchmarks/training.py", test, *recipe, *size]
 

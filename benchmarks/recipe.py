@@ -26,7 +26,7 @@ UNDONE = {
 
 def cifar(data, _):
     train, held_out = (open_data(data / f"cifar100/train-0000{part}-*") for part in ("[01]", "4"))
-    return train, held_out.select(range(5000)), {"epochs": 1, "image_size": 32}
+    return train, held_out.select(range(5000)), {"epochs": 1, "image_size": 32, "batch_size": 128}
 
 
 def pacs(data, scratch):

@@ -8,6 +8,7 @@ probe. Points go to FOLDER/points.json as they come, and those that are there ar
 
 import argparse
 import json
+import math
 import os
 import sys
 import tempfile
@@ -54,7 +55,7 @@ def run_lightly(train, test, network, epochs):
 
 
 def run_everlearn(train, test, epochs):
-    settings = {"epochs": max(int(epochs), 1), "task_fraction": min(epochs, 1)}
+    settings = {"epochs": math.ceil(epochs), "task_fraction": epochs / math.ceil(epochs)}
     settings["score_every_task"] = False
     with tempfile.TemporaryDirectory() as folder:
         result = everlearn.experiment(

@@ -27,6 +27,7 @@ from everlearn.hardware import choose_device, choose_dtype
 from everlearn.recipes.automatic import choose_network
 from everlearn.recipes.loading import given, load_settings
 from everlearn.training.learner import Learner
+from everlearn.training.run import Run
 
 SIDE = 2048
 
@@ -34,16 +35,20 @@ SIDE = 2048
 def changes(options):
     same_work = {"optimizer.name": "adamw", "views.growth": [1.0], "freeze_statistics": False}
     chosen = {name: vars(options)[name] for name in ("backbone", "method", "batch_size", "compile")}
-    return given(same_work | {"epochs": 1}, **chosen)
+    return given(same_work | {"epochs": 1, "strategy": "cassle"}, **chosen)
 
 
 def everlearn_rate(options, images, strategy):
-    """What `update` reports: it includes logging, snapshots and its own warm-up."""
+    """From the run's own log, less the first steps. It includes logging and snapshots."""
     with tempfile.TemporaryDirectory() as folder:
         run, first = Path(folder, "run"), images[: peer.WARM_UP_STEPS * options.batch_size]
         settings = changes(options) | {"strategy": strategy}
         everlearn.train(first, run, recipe=options.recipe, settings=settings)
-        return everlearn.update(run, images).images_per_second
+        everlearn.update(run, images)
+        first, *_, last = (line for line in Run(run).metrics() if line["version"] == 2)
+    return (
+        options.batch_size * (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
+    )
 
 
 def peer_task(settings):
@@ -78,8 +83,10 @@ def compare(options):
     settings = choose_network(load_settings(options.recipe, changes(options)), 32, choose_device())
     task, views = peer_task(settings), peer.Views(images, settings.image_size, settings.views)
     peer_rate = partial(peer.images_per_second, task, views, options.batch_size)
-    layout = max(peer.layouts(), key=partial(peer_rate, max(options.steps // 3, 1)))
     operations = operations_per_image(task, views)
+    for module in (task.model, task.frozen, task.predictor) if options.compile else ():
+        module.compile()
+    layout = max(peer.layouts(), key=partial(peer_rate, max(options.steps // 3, 1)))
     sides = {
         "lightly": partial(peer_rate, options.steps, layout),
         "everlearn": partial(everlearn_rate, options, images, "cassle"),

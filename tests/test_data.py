@@ -147,3 +147,9 @@ def test_a_stray_picture_does_not_hide_a_folders_shards(tmp_path):
     write(tmp_path, {"preview.png": png(1)})
     with pytest.raises(EverlearnError, match="holds both"):
         open_data(tmp_path)
+
+
+def test_a_glob_that_ends_in_a_slash_matches_only_folders(tmp_path, photos):
+    data = shutil.copytree(photos, tmp_path / "data")
+    shutil.copy(data / "class0/000.png", data)
+    assert [len(open_data(f"{data}/{pattern}")) for pattern in ("*/", "*")] == [48, 49]

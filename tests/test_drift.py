@@ -89,7 +89,7 @@ def test_tensorboard_shows_the_metrics(tmp_path, photos):
 
 
 def test_an_update_is_gentle_once_its_images_are_unlike_the_past(tmp_path):
-    run = everlearn.train(like(128, 0), tmp_path / "run", settings=TINY).run
+    run = everlearn.train(like(128, 0), tmp_path / "run", settings=TINY, backbone="widenet").run
     for images in (like(64, 1), unlike(64, 2), unlike(64, 3)):
         everlearn.update(run, images)
     everlearn.update(run, unlike(64, 4), settings={"freeze_statistics": False})

@@ -6,6 +6,7 @@ import everlearn
 from everlearn import EverlearnError
 from everlearn.methods import METHODS
 from everlearn.recipes.loading import PACKAGED, load_settings
+from everlearn.training.run import Run
 
 TRAIN, TEST = make_images(6, 12, seed=0), make_images(6, 10, seed=1)
 
@@ -84,3 +85,14 @@ def test_a_vision_transformer_from_timm(tmp_path, photos):
         photos, tmp_path / "run", settings=TINY, backbone="test_vit", image_size=32
     )
     assert everlearn.load(result).encode(photos).shape == (48, 64)
+
+
+def test_widenets_recipe_stays_out_of_other_networks_recipes(tmp_path, photos):
+    assert load_settings("cifar100-paper", {"backbone": "widenet"}).views.growth == (1,)
+    (tmp_path / "own.yaml").write_text("methods: {simclr: {backbone: convnet}}")
+    assert load_settings(tmp_path / "own.yaml", {}).optimizer.name == "adamw"
+
+    options = {"backbone": "widenet", "epochs": 1, "strategy": "finetune"}
+    run = everlearn.train(photos, tmp_path / "run", **options).run
+    everlearn.update(run, photos, strategy="cassle")
+    assert Run(run).plan.tasks[-1].settings.strategy_options["views"] == 1

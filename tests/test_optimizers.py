@@ -86,10 +86,10 @@ def test_muon_equals_torchs_on_convolutions_and_adamw_elsewhere(outputs, float32
     torch.manual_seed(0)
     layer = nn.Conv2d(2, outputs, 3)
     matrix, bias = (nn.Parameter(w.detach().clone()) for w in (layer.weight.flatten(1), layer.bias))
-    settings = OptimizerSettings(name="muon", lr=0.1)
+    settings = OptimizerSettings(name="muon", lr=0.1, weight_decay=1, muon_lr_scale=2)
     optimizers = [
         build_optimizer(layer, settings),
-        torch.optim.Muon([matrix], 0.1, weight_decay=0, momentum=0.8, ns_steps=3),
+        torch.optim.Muon([matrix], 0.1, weight_decay=0.5, momentum=0.8, ns_steps=3),
         torch.optim.AdamW([bias], 0.1, (0.9, 0.95), weight_decay=0),
     ]
     for _ in range(3):

@@ -78,10 +78,8 @@ def matches(pattern: str) -> list[Path]:
     if os.path.exists(path := as_path(pattern)):
         return [path]
     home = next(filter(os.path.exists, path.parents), Path())
-    found = sorted(
-        home / name
-        for name in glob.glob(str(path.relative_to(home)), root_dir=home, recursive=True)
-    )
+    rest = str(path.relative_to(home)) + os.sep * pattern.endswith(("/", os.sep))
+    found = sorted(home / name for name in glob.glob(rest, root_dir=home, recursive=True))
     if "**" in pattern:  # the files are matched themselves; their folders would repeat them
         found = [path for path in found if path.is_file()] or found
     if found := [path for path in found if not is_litter(path.name)]:

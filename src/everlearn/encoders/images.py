@@ -113,6 +113,6 @@ def image_encoder(
     return (TimmTransformerEncoder if is_vit else ImageEncoder)(network, preprocessing, layer)
 
 
-def backbone_encoder(backbone: Backbone, layer: str | None = None) -> ImageEncoder:
+def backbone_encoder(backbone: Backbone) -> ImageEncoder:
     """It runs a copy, so what it embeds can never reach the backbone's BatchNorm."""
-    return image_encoder(deepcopy(backbone.network), backbone.architecture.preprocessing, layer)
+    return image_encoder(deepcopy(backbone.network), backbone.architecture.preprocessing, None)

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from everlearn.hardware import seeded
 
+ROUNDING = 1e-6
+
 
 @dataclass(frozen=True)
 class Axes:
@@ -31,4 +33,5 @@ def principal_axes(vectors: Tensor, count: int, exact: bool = True) -> Axes:
     variances, directions = (part.flip(-1)[..., :count] for part in torch.linalg.eigh(gram))
     if width > rows:
         directions = F.normalize(centred.T @ directions, dim=0)
+        directions *= variances > ROUNDING * variances[0]  # or noise would pass for a direction
     return Axes(mean, directions, variances.clamp(min=0))

@@ -9,7 +9,6 @@ from everlearn.evaluation.axes import principal_axes
 PRIOR_VARIANCE = 0.1  # scikit-learn's C
 MOST_ITERATIONS = 60
 TYPICAL_CURVATURE = 0.3
-LEAST_VARIANCE = 1e-6  # as a share of the largest; below it, a direction is rounding
 
 
 def linear_predict(train: Tensor, labels: Tensor, test: Tensor) -> Tensor:
@@ -22,10 +21,9 @@ def linear_predict(train: Tensor, labels: Tensor, test: Tensor) -> Tensor:
 
     # Solved in the basis that whitens the Hessian. The optimum is the same, in far fewer steps.
     axes = principal_axes(inputs, inputs.shape[1])
-    varies = axes.variances > LEAST_VARIANCE * axes.variances[0]
     curvature = TYPICAL_CURVATURE / len(classes)
-    stretch = (curvature * axes.variances[varies] / len(inputs) + penalty).rsqrt()
-    basis = axes.directions[:, varies] * stretch
+    stretch = (curvature * axes.variances / len(inputs) + penalty).rsqrt()
+    basis = axes.directions * stretch
     weights = inputs.new_zeros(len(stretch) + 1, len(classes), requires_grad=True)
     solver = torch.optim.LBFGS(
         [weights],

@@ -74,18 +74,30 @@ def load_settings(recipe: PathLike | None, changes: Mapping[str, Any]) -> Settin
         return str(chosen[-1] if chosen else Settings.model_fields[name].default)
 
     method = final("method", {})
-    backbone = final("backbone", {"backbone": default_backbone(choose_device())})
     values = merge({}, METHODS[method].defaults)
+    own = [
+        layer.settings_for(method, final("strategy", values)).get("backbone") for layer in layers
+    ]
+    named = next(filter(None, reversed(own)), None)
+    backbone = str(changes.get("backbone") or named or default_backbone(choose_device()))
     if is_pretrained(backbone):
         values = merge(values, METHODS[method].released_defaults)
         if describe_released(backbone).patch:
             values = merge(values, METHODS[method].vit_defaults)
-    elif backbone == "widenet":
+    elif backbone == "widenet" and named in (None, backbone):
         layers = _read("widenet", may_be_file=False) + layers
     strategy = final("strategy", values)
     for layer in layers:
         values = merge(values, layer.settings_for(method, strategy))
     return checked(merge(values, changes))
+
+
+def default_strategy_options(settings: Settings, strategy: str) -> dict[str, Any]:
+    """For a run that changes to `strategy`."""
+    if settings.backbone != "widenet":
+        return {}
+    chosen = {"backbone": settings.backbone, "method": settings.method, "strategy": strategy}
+    return load_settings(None, chosen).strategy_options
 
 
 def checked(values: Mapping[str, Any]) -> Settings:

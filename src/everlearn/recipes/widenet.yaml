@@ -1,4 +1,5 @@
-# How widenet trains, under any other recipe. docs/benchmarks.md says what each line is worth.
+# How widenet trains, under any recipe that names no other backbone.
+# docs/benchmarks.md says what each line is worth.
 backbone: widenet
 optimizer: {name: muon, lr: 0.002}
 views: {growth: [0.5, 0.5, 0.75]}
@@ -7,5 +8,6 @@ strategies:
 methods:
   simclr: {method_options.hidden: []}
   vicreg-branches:
+    views.growth: [1.0]  # the second network may take no smaller views
     strategies:
       cassle: {strategy_options.views: 2}

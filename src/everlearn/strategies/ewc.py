@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -50,6 +51,7 @@ class EWC(Strategy):
     def end_task(self, method: Method, feed: Feed) -> None:
         """Importance is the mean squared gradient of a batch: these losses have none per image."""
         device, before = feed.source.device, deepcopy(method.state_dict())
+        feed = replace(feed, augmentation=feed.augmentation.full_size)
         self.importance *= self.options.decay
         method.before_step(LATE_EPOCH)  # when no prototype is frozen any more
         for step in range(self.options.batches):

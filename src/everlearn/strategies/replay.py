@@ -70,6 +70,12 @@ class DarkExperienceReplay(Rehearsing):
         super().__init__(method, options)
         self.register_buffer("features", torch.zeros(options.memory, method.backbone.width))
 
+    def begin_task(self, method: Method, feed: Feed, has_past: bool) -> None:
+        # The features were taken at full size.
+        super().begin_task(
+            method, replace(feed, augmentation=feed.augmentation.full_size), has_past
+        )
+
     def prepare(self, batch: Batch) -> Batch:
         self._recalled = self.recall(batch) if self.offered else None
         return batch

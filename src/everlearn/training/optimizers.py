@@ -70,6 +70,7 @@ class Muon(torch.optim.AdamW):
         for group in groups:
             for weight in group["params"] if group["orthogonal"] else ():
                 if weight.grad is not None:
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
                     weight.sub_(self._update(weight, weight.grad), alpha=group["lr"])
         self.param_groups = [group for group in groups if not group["orthogonal"]]
         try:
@@ -109,15 +110,18 @@ def build_optimizer(model: nn.Module, settings: OptimizerSettings) -> Optimizer:
             is_regular = weight.ndim > 1 or not settings.exclude_vectors
             is_orthogonal = settings.name == "muon" and weight.ndim == 4
             members.setdefault((rule, is_regular, is_orthogonal), []).append(weight)
+    boost = {True: settings.muon_lr_scale, False: 1}  # of the step, and not of the decay
     groups = [
         {
             "params": weights,
-            "lr_scale": rule.scale * (settings.muon_lr_scale if is_orthogonal else 1),
+            "lr_scale": rule.scale * boost[is_orthogonal],
             "orthogonal": is_orthogonal,
             "constant": rule.constant,
             "adapt": is_regular,
             "decay_first": settings.decay_first,
-            "weight_decay": settings.weight_decay * (is_regular and rule.decays),
+            "weight_decay": settings.weight_decay
+            * (is_regular and rule.decays)
+            / boost[is_orthogonal],
         }
         for (rule, is_regular, is_orthogonal), weights in members.items()
     ]

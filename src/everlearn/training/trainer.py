@@ -19,6 +19,8 @@ from everlearn.training.optimizers import build_optimizer, optimizer_state, rest
 from everlearn.training.schedules import learning_rate, peak_rate
 from everlearn.views.feed import Batch, Feed
 
+MOST_GRAPHS = 64  # of one function: each size of view, with or without each effect, has its own
+
 State = dict[str, Tensor]
 
 
@@ -50,6 +52,8 @@ class Trainer:
         self._attends = any(ATTENTION.search(name) for name, _ in learner.named_modules())
         losses = _Losses(learner)
         if settings.compile:
+            torch.compiler.reset()  # an earlier task's graphs are of no use
+            torch._dynamo.config.recompile_limit = MOST_GRAPHS
             mode = "reduce-overhead" if self.device.type == "cuda" else None  # CUDA graphs
             losses.compile(dynamic=False, mode=mode)
         self._losses = with_averaged_gradients(losses)

@@ -73,6 +73,6 @@ class Feed:
         return Batch(views, labels, rng, step, step // self.steps_per_epoch)
 
 
-@lru_cache(16)  # the next step is read ahead, and a probe or a memory has a feed of its own
+@lru_cache(4)  # the next step is read ahead, and the online probe has a feed of its own
 def _shuffled(count: int, seed: int, task: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, task, ORDER, epoch]).permutation(count)

@@ -58,6 +58,11 @@ class Augmentation:
         return [replace(self, size=size) for size in sizes]
 
     @property
+    def full_size(self) -> "Augmentation":
+        """At one size throughout."""
+        return replace(self, settings=self.settings.model_copy(update={"growth": (1.0,)}))
+
+    @property
     def small_size(self) -> int:
         return max(LEAST_SIZE, round(self.size * self.settings.small_crop_side))
 

@@ -114,7 +114,7 @@ class _Work:
             learner.probe.feed = replace(
                 feed,
                 rows=labelled,
-                augmentation=replace(feed.augmentation, only=1),
+                augmentation=replace(feed.augmentation.full_size, only=1),
                 batch_size=shareable(min(task.batch_size, len(labelled))),
                 task=version + PROBE_STREAM,
                 tokens=None,

@@ -11,7 +11,7 @@ from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.progress import log
 from everlearn.recipes.automatic import NETWORK_SETTINGS, choose_network
-from everlearn.recipes.loading import checked, given, load_settings
+from everlearn.recipes.loading import checked, default_strategy_options, given, load_settings
 from everlearn.settings import Settings, merge
 from everlearn.storage import PathLike, as_path
 from everlearn.strategies import STRATEGIES
@@ -162,7 +162,7 @@ def _finished_plan(run: Run, discard_unfinished: bool) -> Plan:
 def _updated_settings(requested: Settings, changes: Mapping[str, Any]) -> Settings:
     before = requested.model_dump()
     if changes.get("strategy", requested.strategy) != requested.strategy:
-        before["strategy_options"] = {}
+        before["strategy_options"] = default_strategy_options(requested, changes["strategy"])
     settings = checked(merge(before, changes))
     for name in ("method", "method_options", *NETWORK_SETTINGS):
         if getattr(settings, name) != getattr(requested, name):

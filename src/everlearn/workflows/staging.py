@@ -14,14 +14,14 @@ from everlearn import storage
 from everlearn.data.collection import Collection, Skipped
 from everlearn.data.decoding import decode_to_disk
 from everlearn.data.source import Source
-from everlearn.encoders.backbone import is_pretrained
+from everlearn.encoders.backbone import Backbone, is_pretrained
 from everlearn.errors import EverlearnError, require
 from everlearn.progress import log
 from everlearn.settings import Settings
 from everlearn.storage import as_path
 from everlearn.training.learner import Learner, architecture_of
 from everlearn.training.run import RUN_FORMAT, Run
-from everlearn.views.images import Augmentation
+from everlearn.views.images import LARGE_VIEWS, Augmentation
 
 CANVAS, PLAIN = "canvas", "plain"
 """The whole image, which crops are drawn from; and the image as the encoder sees it in use."""
@@ -46,11 +46,13 @@ def check_learner(settings: Settings, classes: Sequence[str], start: Path | None
             f"There are {len(classes)} classes and room for {room}. Train with a higher "
             "method_options.classes."
         )
-    sizes = {stage.size for stage in views.stages}
+    stages = [*views.stages, views]
+    sizes = {stage.size for stage in stages}
     if settings.views.small_crops:
-        sizes |= {stage.small_size for stage in views.stages}
-    for size in sizes - {settings.image_size}:
-        learner.method.backbone.try_out(size)
+        sizes |= {stage.small_size for stage in stages}
+    for backbone in {learner.method.branch(view)[0] for view in range(LARGE_VIEWS)}:
+        for size in sizes - {settings.image_size} if isinstance(backbone, Backbone) else ():
+            backbone.try_out(size)
     if learner.strategy.keeps_images:
         log.warning(
             f"--strategy {settings.strategy} keeps up to {settings.strategy_options['memory']} of "
