@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 from torch.nn.utils.parametrize import remove_parametrizations
 
@@ -39,7 +39,11 @@ def fold_batch_norm(network: nn.Module, keep: nn.Module | None = None) -> None:
     for parent in list(network.modules()):
         for first, second in _chained(parent):
             product, norm = getattr(parent, first), getattr(parent, second)
-            if product is keep or not getattr(norm, "track_running_stats", False):
+            if not getattr(norm, "track_running_stats", False):
+                continue
+            if product is keep:
+                if type(norm) is nn.BatchNorm2d and norm.affine:
+                    setattr(parent, second, _ScaleAndShift(norm))
                 continue
             if type(product) in PLAIN_CONVOLUTIONS and type(norm) is nn.BatchNorm2d:
                 setattr(parent, first, fuse_conv_bn_eval(product, norm))
@@ -48,6 +52,24 @@ def fold_batch_norm(network: nn.Module, keep: nn.Module | None = None) -> None:
             else:
                 continue
             setattr(parent, second, nn.Identity())
+
+
+class _ScaleAndShift(nn.Module):
+    """BatchNorm2d in evaluation mode. torch's own is several times slower in bfloat16 on a CPU."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, norm: Any) -> None:
+        super().__init__()
+        scale = norm.weight.detach() * (norm.running_var + norm.eps).rsqrt()
+        self.register_buffer("scale", scale[:, None, None])
+        self.register_buffer(
+            "shift", (norm.bias.detach() - norm.running_mean * scale)[:, None, None]
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return torch.addcmul(self.shift.to(maps.dtype), maps, self.scale.to(maps.dtype))
 
 
 def _chained(parent: nn.Module) -> Iterator[tuple[str, str]]:

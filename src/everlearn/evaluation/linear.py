@@ -7,7 +7,7 @@ from torch import Tensor
 from everlearn.evaluation.axes import principal_axes
 
 PRIOR_VARIANCE = 0.1  # scikit-learn's C
-MOST_ITERATIONS = 60
+MOST_ITERATIONS = 25
 TYPICAL_CURVATURE = 0.3
 
 

@@ -20,7 +20,7 @@ from everlearn.workflows.staging import PLAIN
 SAMPLE, STREAM_SAMPLE = 512, 8192
 SHORTEST_STRETCH = 64
 OTHER_KIND = 0.06
-"""Sets of ten CIFAR-100 classes are up to 0.05 apart, and PACS's domains at least 0.08."""
+"""Sets of ten CIFAR-100 classes are up to 0.05 apart, and from PACS's drawings at least 0.08."""
 LEAST_SHARE = 0.1
 
 
