@@ -31,6 +31,7 @@ from everlearn.hardware import choose_device, choose_dtype, mixed_precision
 
 GOAL = 42.0
 OURS = "everlearn"
+EPOCHS = {OURS: [0.03, 0.06, 0.25, 1], "convnet": [1, 4, 16], "resnet18": [0.08]}
 
 
 def run_lightly(train, test, network, epochs):
@@ -88,7 +89,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    for side, epochs in {OURS: [0.1, 0.3, 1], "convnet": [1, 3], "resnet18": [0.05]}.items():
+    for side, epochs in EPOCHS.items():
         parser.add_argument(f"--{side}", type=float, nargs="*", default=epochs, help="Epochs.")
     given = parser.parse_args()
     data, path = (f"{given.data}/train-*", f"{given.data}/test-*"), given.out / "points.json"

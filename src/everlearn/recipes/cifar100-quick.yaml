@@ -1,4 +1,4 @@
 # Five class tasks of CIFAR-100 in minutes on two cores.
 backbone: widenet
 image_size: 32
-epochs: 20
+epochs: 18
