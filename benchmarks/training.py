@@ -41,9 +41,9 @@ def changes(options):
 def everlearn_rate(options, images, strategy):
     """From the run's own log, less the first steps. It includes logging and snapshots."""
     with tempfile.TemporaryDirectory() as folder:
-        run, first = Path(folder, "run"), images[: peer.WARM_UP_STEPS * options.batch_size]
+        run, few = Path(folder, "run"), images[: peer.WARM_UP_STEPS * options.batch_size]
         settings = changes(options) | {"strategy": strategy}
-        everlearn.train(first, run, recipe=options.recipe, settings=settings)
+        everlearn.train(few, run, recipe=options.recipe, settings=settings)
         everlearn.update(run, images)
         first, *_, last = (line for line in Run(run).metrics() if line["version"] == 2)
     return (

@@ -18,7 +18,7 @@ class SimCLR(Method):
     defaults: ClassVar = {"optimizer.lr": 1.5e-3}
     # A low temperature pushes apart the like images that released weights have brought together.
     released_defaults: ClassVar = Method.released_defaults | {"method_options.temperature": 0.3}
-    # Such features are good as they are. A predictor, or a deep projector, lets them wander.
+    # Such features are good as they are. Behind a predictor, they would be free to wander.
     vit_defaults: ClassVar = Method.vit_defaults | {
         "strategy": "less-forget",
         "method_options.hidden": [],

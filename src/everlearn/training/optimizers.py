@@ -110,21 +110,20 @@ def build_optimizer(model: nn.Module, settings: OptimizerSettings) -> Optimizer:
             is_regular = weight.ndim > 1 or not settings.exclude_vectors
             is_orthogonal = settings.name == "muon" and weight.ndim == 4
             members.setdefault((rule, is_regular, is_orthogonal), []).append(weight)
-    boost = {True: settings.muon_lr_scale, False: 1}  # of the step, and not of the decay
-    groups = [
-        {
-            "params": weights,
-            "lr_scale": rule.scale * boost[is_orthogonal],
-            "orthogonal": is_orthogonal,
-            "constant": rule.constant,
-            "adapt": is_regular,
-            "decay_first": settings.decay_first,
-            "weight_decay": settings.weight_decay
-            * (is_regular and rule.decays)
-            / boost[is_orthogonal],
-        }
-        for (rule, is_regular, is_orthogonal), weights in members.items()
-    ]
+    groups = []
+    for (rule, is_regular, is_orthogonal), weights in members.items():
+        boost = settings.muon_lr_scale if is_orthogonal else 1  # of the step, and not of the decay
+        groups.append(
+            {
+                "params": weights,
+                "lr_scale": rule.scale * boost,
+                "orthogonal": is_orthogonal,
+                "constant": rule.constant,
+                "adapt": is_regular,
+                "decay_first": settings.decay_first,
+                "weight_decay": settings.weight_decay * (is_regular and rule.decays) / boost,
+            }
+        )
     if settings.name == "lars":
         return LARS(groups, settings.lr, settings.weight_decay, settings.trust, settings.clip)
     if settings.name == "sgd":

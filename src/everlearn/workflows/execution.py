@@ -67,9 +67,9 @@ class _Work:
 
     def starting_learner(self, version: int) -> Learner:
         """Each task starts from what is on disk, so one process and many give the same result."""
-        settings = self.plan.tasks[version - 1].settings
-        learner = Learner(settings, self.run.start_of(version), self.plan.probe_classes(version))
-        is_carried = not self.run.start_of(version)
+        settings, start = self.plan.tasks[version - 1].settings, self.run.start_of(version)
+        learner = Learner(settings, start, self.plan.probe_classes(version))
+        is_carried = not start
         if version > 1:
             is_same = self.plan.tasks[version - 2].settings.strategy == settings.strategy
             is_carried = learner.load(self.run.version_folder(version - 1), with_strategy=is_same)
