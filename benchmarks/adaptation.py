@@ -1,4 +1,4 @@
-"""Adapt released weights to PACS's domains in turn, and score every version on every domain.
+"""Adapt pretrained weights to PACS's domains in turn, and score every version on every domain.
 
     python benchmarks/adaptation.py DATA timm/resnet18.a1_in1k --image-size 64
 

@@ -15,8 +15,8 @@ import torch
 import everlearn
 from everlearn.data.opening import open_data
 from everlearn.evaluation.shift import Summary, change_points, shift_between
+from everlearn.runs.stretches import SHORTEST_STRETCH
 from everlearn.training.run import Run
-from everlearn.workflows.stretches import SHORTEST_STRETCH
 
 DRAWS, STREAMS, NEAR = 200, 50, 10
 DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]

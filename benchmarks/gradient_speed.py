@@ -18,7 +18,7 @@ from fungivision.config import DINOConfig, KLConfig, SimCLRConfig
 from fungivision.wrapper import FUNGIWrapper
 
 import everlearn
-from everlearn.data.collection import Reader, chunks
+from everlearn.data.dataset import Reader, chunks
 from everlearn.data.images import decode_image
 from everlearn.data.opening import open_data
 from everlearn.hardware import choose_device, choose_dtype, mixed_precision

@@ -23,7 +23,7 @@ def upgrade(scratch, data, run):
             np.stack([decode_image(item) for item in part.fetch(range(len(part)))]),
             np.array(part.labels),
         )
-        for part in (cut.train.collection, cut.test.collection)
+        for part in (cut.train.dataset, cut.test.dataset)
     )
     index = scratch / "index"
     for task in range(5):

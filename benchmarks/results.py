@@ -14,15 +14,15 @@ import numpy as np
 import torch
 
 from everlearn import storage
+from everlearn.boosting.boost import SAMPLE, TRIAL_PASSES, view_counts
+from everlearn.boosting.selection import PLAIN, Recipe, Search, label_free_recipe
 from everlearn.data.opening import open_data
 from everlearn.data.splits import class_names, class_numbers, first_of_each_class, stratified
-from everlearn.encoders.network import OWN
+from everlearn.encoders.blocks import BlockEncoder
+from everlearn.encoders.loading import load_network
 from everlearn.evaluation.probes import Probe, percent
-from everlearn.gradients.blocks import BlockEncoder
-from everlearn.gradients.search import PLAIN, Recipe, Search, label_free_recipe
+from everlearn.models.network import OWN
 from everlearn.settings import Vote
-from everlearn.workflows.boosting import SAMPLE, TRIAL_PASSES, view_counts
-from everlearn.workflows.models import load_network
 
 SHOTS = 5
 SETS = {

@@ -16,9 +16,9 @@ import pyarrow as pa
 import torch
 from common import best_seconds, machine
 
-from everlearn.evaluation.exact import Bank
 from everlearn.indexing.searching import Searcher
 from everlearn.indexing.store import FIELDS, ROWS_PER_READ, Store
+from everlearn.ops.knn import Bank
 from everlearn.settings import Vote
 
 WIDTH = 384

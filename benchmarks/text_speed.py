@@ -13,7 +13,7 @@ from common import best_seconds, machine
 from sentence_transformers import SentenceTransformer
 
 import everlearn
-from everlearn.data.collection import Reader
+from everlearn.data.dataset import Reader
 from everlearn.data.opening import open_data
 from everlearn.data.texts import decode_text
 

@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 
 import everlearn
 from everlearn import storage
-from everlearn.data.collection import Reader
+from everlearn.data.dataset import Reader
 from everlearn.data.images import decode_image
 from everlearn.data.scenarios import cut_into_tasks
 from everlearn.evaluation.linear import linear_predict
@@ -37,8 +37,7 @@ EPOCHS = {OURS: [0.03, 0.06, 0.25, 1], "convnet": [1, 4, 16], "resnet18": [0.08]
 def run_lightly(train, test, network, epochs):
     cut, device = cut_into_tasks("class", train, test, 5, None), choose_device()
     known, unknown = (
-        [image for _, image in Reader(part.collection, decode_image)]
-        for part in (cut.train, cut.test)
+        [image for _, image in Reader(part.dataset, decode_image)] for part in (cut.train, cut.test)
     )
     tasks = [[known[row] for row in np.flatnonzero(cut.tasks == task)] for task in range(5)]
     build = getattr(baseline, network)

@@ -20,12 +20,12 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import everlearn
-from everlearn.data.collection import Reader
+from everlearn.data.dataset import Reader
 from everlearn.data.images import decode_image
 from everlearn.data.opening import open_data
 from everlearn.hardware import choose_device, choose_dtype
-from everlearn.recipes.automatic import choose_network
-from everlearn.recipes.loading import given, load_settings
+from everlearn.runs.automatic import choose_network
+from everlearn.runs.recipe_files import given, load_settings
 from everlearn.training.learner import Learner
 from everlearn.training.run import Run
 

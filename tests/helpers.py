@@ -10,13 +10,13 @@ from safetensors.torch import load_file
 from everlearn.data.source import Source
 from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
-from everlearn.recipes.automatic import choose_network
-from everlearn.recipes.loading import load_settings
+from everlearn.modalities.augmentation import Augmentation
+from everlearn.modalities.loader import Loader
+from everlearn.runs.automatic import choose_network
+from everlearn.runs.recipe_files import load_settings
 from everlearn.settings import merge
 from everlearn.training.learner import Learner
 from everlearn.training.trainer import Trainer
-from everlearn.views.feed import Feed
-from everlearn.views.images import Augmentation
 
 TINY = {
     "backbone": "convnet",
@@ -73,9 +73,9 @@ def make_trainer(changes, has_past=True, recipe=None, default_heads=False):
     source = Source(torch.from_numpy(pixels), np.ones(len(labels)), device)
     views = Augmentation.of(settings)
     rows = np.arange(len(labels))
-    feed = Feed(source, rows, labels, views, settings.batch_size, 0, 2, settings.epochs)
-    learner.begin_task(feed, has_past)
-    return Trainer(learner, feed, settings)
+    loader = Loader(source, rows, labels, views, settings.batch_size, 0, 2, settings.epochs)
+    learner.begin_task(loader, has_past)
+    return Trainer(learner, loader, settings)
 
 
 def stored(run, version):
@@ -105,7 +105,7 @@ def interrupt_at(monkeypatch, task, step):
     real = Trainer.step
 
     def stopping(self, number):
-        if (self.feed.task, number) == (task, step):
+        if (self.loader.task, number) == (task, step):
             monkeypatch.setattr(Trainer, "step", real)
             raise KeyboardInterrupt
         return real(self, number)

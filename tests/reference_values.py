@@ -1,4 +1,4 @@
-"""Loss, gradient norm and first gradient entry, as the papers' released code gives in float64."""
+"""Loss, gradient norm and first gradient entry, as the papers' pretrained code gives in float64."""
 
 import numpy as np
 import torch

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import write_images
-from test_segmentation import write_scenes
+from scenes import write_scenes
 from tiny_models import make_texts
 from typer.main import get_command
 
@@ -16,7 +16,7 @@ import everlearn
 from everlearn.cli.app import app
 from everlearn.gradients.objectives import OBJECTIVES
 from everlearn.methods import METHODS
-from everlearn.recipes import automatic
+from everlearn.runs import automatic
 from everlearn.strategies import STRATEGIES
 
 ROOT = Path(__file__).parent.parent

@@ -29,7 +29,7 @@ def killed(original, folder, verb, *arguments, **options):
     """First leave `folder` as the whole command does, then as each kill does."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        [__name__, "everlearn.workflows.learning", "torch._dynamo", "lancedb"]
+        [__name__, "everlearn.runs.learning", "torch._dynamo", "lancedb"]
     )
     seconds = 60
     for share in [None, *np.random.default_rng(0).random(KILLS)]:

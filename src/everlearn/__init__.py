@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 from everlearn.errors import EverlearnError
 
 if TYPE_CHECKING:
-    from everlearn.workflows.boosting import boost
-    from everlearn.workflows.demonstration import demo
-    from everlearn.workflows.drifting import drift
-    from everlearn.workflows.embedding import embed
-    from everlearn.workflows.evaluating import evaluate
-    from everlearn.workflows.experiments import experiment
-    from everlearn.workflows.exporting import export
-    from everlearn.workflows.indexes import add, index, relabel, remove
-    from everlearn.workflows.learning import resume, train, update
-    from everlearn.workflows.models import load
-    from everlearn.workflows.querying import classify, cluster, search
-    from everlearn.workflows.reporting import report
-    from everlearn.workflows.segmenting import segment
-    from everlearn.workflows.serving import serve
-    from everlearn.workflows.upgrading import rollback, upgrade
+    from everlearn.boosting.boost import boost
+    from everlearn.encoders.embed import embed
+    from everlearn.encoders.export import export
+    from everlearn.encoders.loading import load
+    from everlearn.evaluation.evaluate import evaluate
+    from everlearn.indexing.querying import classify, cluster, search
+    from everlearn.indexing.upgrading import rollback, upgrade
+    from everlearn.indexing.verbs import add, index, relabel, remove
+    from everlearn.runs.demonstration import demo
+    from everlearn.runs.drifting import drift
+    from everlearn.runs.experiments import experiment
+    from everlearn.runs.learning import resume, train, update
+    from everlearn.segmentation.segment import segment
+    from everlearn.web.reporting import report
+    from everlearn.web.server import serve
 
 __all__ = [
     "EverlearnError",
@@ -51,29 +51,29 @@ __all__ = [
 
 # Verbs load on first use, so that `--help` does not wait for torch.
 _HOMES = {
-    "add": "indexes",
-    "boost": "boosting",
-    "classify": "querying",
-    "cluster": "querying",
-    "demo": "demonstration",
-    "drift": "drifting",
-    "embed": "embedding",
-    "evaluate": "evaluating",
-    "experiment": "experiments",
-    "export": "exporting",
-    "index": "indexes",
-    "load": "models",
-    "relabel": "indexes",
-    "remove": "indexes",
-    "report": "reporting",
-    "resume": "learning",
-    "rollback": "upgrading",
-    "search": "querying",
-    "segment": "segmenting",
-    "serve": "serving",
-    "train": "learning",
-    "update": "learning",
-    "upgrade": "upgrading",
+    "add": "indexing.verbs",
+    "boost": "boosting.boost",
+    "classify": "indexing.querying",
+    "cluster": "indexing.querying",
+    "demo": "runs.demonstration",
+    "drift": "runs.drifting",
+    "embed": "encoders.embed",
+    "evaluate": "evaluation.evaluate",
+    "experiment": "runs.experiments",
+    "export": "encoders.export",
+    "index": "indexing.verbs",
+    "load": "encoders.loading",
+    "relabel": "indexing.verbs",
+    "remove": "indexing.verbs",
+    "report": "web.reporting",
+    "resume": "runs.learning",
+    "rollback": "indexing.upgrading",
+    "search": "indexing.querying",
+    "segment": "segmentation.segment",
+    "serve": "web.server",
+    "train": "runs.learning",
+    "update": "runs.learning",
+    "upgrade": "indexing.upgrading",
 }
 
 
@@ -86,4 +86,4 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'everlearn' has no attribute '{name}'")
-        return getattr(import_module(f"everlearn.workflows.{_HOMES[name]}"), name)
+        return getattr(import_module(f"everlearn.{_HOMES[name]}"), name)

@@ -127,7 +127,7 @@ class Settings(Section):
     image_size: Side | None = None
     test_resize: Annotated[int, Field(ge=16, le=2048)] | None = None
     resizing: dict[str, Any] = {}
-    """The rest of a released model's preprocessing: its filter, and whether it squashes."""
+    """The rest of a pretrained model's preprocessing: its filter, and whether it squashes."""
     mean: Colour | None = None
     std: tuple[Positive, Positive, Positive] | None = None
     freeze_statistics: bool | None = None

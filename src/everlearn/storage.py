@@ -10,14 +10,17 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
-import safetensors.torch
+import numpy as np
+import safetensors.numpy
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
-from torch import Tensor
 
 from everlearn.errors import EverlearnError, first_line
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
@@ -153,21 +156,38 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_tensors(
-    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+    path: Path, tensors: Mapping[str, "Tensor"], metadata: dict[str, str] | None = None
 ) -> None:
+    import safetensors.torch
+
     packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with atomic(path) as draft:
         draft.write_bytes(safetensors.torch.save(packed, metadata))
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path) -> dict[str, "Tensor"]:
+    import safetensors.torch
+
     try:
         return safetensors.torch.load(path.read_bytes())
     except (SafetensorError, FileNotFoundError) as error:
         raise damaged(path, error) from error
 
 
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    with atomic(path) as draft:
+        draft.write_bytes(safetensors.numpy.save(packed))
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        return safetensors.numpy.load(path.read_bytes())
+    except (SafetensorError, FileNotFoundError) as error:
+        raise damaged(path, error) from error
+
+
+def under(prefix: str, tensors: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
     return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
 
 

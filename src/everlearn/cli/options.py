@@ -28,7 +28,7 @@ Method = Annotated[
 Strategy = Annotated[
     str | None,
     Option(
-        help="cassle (default), cassle-features (from released weights), pnr, finetune, ewc, "
+        help="cassle (default), cassle-features (from pretrained weights), pnr, finetune, ewc, "
         "less-forget, pod; er, der or lump, which "
         "keep images; joint or first-task, in experiments."
     ),
@@ -36,7 +36,7 @@ Strategy = Annotated[
 Backbone = Annotated[
     str | None,
     Option(
-        help="widenet (default on a CPU), resnet18 (on a GPU), a timm model, or released "
+        help="widenet (default on a CPU), resnet18 (on a GPU), a timm model, or pretrained "
         "weights such as facebook/dinov2-small."
     ),
 ]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from everlearn.data.collection import Modality
+from everlearn.data.dataset import Modality
 from everlearn.errors import EverlearnError
 
 ITEM_NAMES = {

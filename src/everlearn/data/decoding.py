@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from everlearn import storage
-from everlearn.data.collection import Collection, Reader, Skipped, warn_of_skipped
+from everlearn.data.dataset import Dataset, Reader, Skipped, warn_of_skipped
 from everlearn.data.images import decode_image
 from everlearn.data.source import INDEX, PixelFile
 from everlearn.data.stamps import STAMP_BYTES, UNKNOWN, quick_stamp, stamp
@@ -34,15 +34,15 @@ class Rendering(Protocol):
     def fit(self, image: Image.Image) -> Image.Image: ...
 
 
-def typical_side(collection: Collection) -> int:
+def typical_side(dataset: Dataset) -> int:
     """The median longer side of a sample of the images."""
-    sample = collection.sample(SIZE_SAMPLE)
+    sample = dataset.sample(SIZE_SAMPLE)
     sides = [side for _, side in Reader(sample, lambda item: max(decode_image(item, 1024).size))]
     return int(np.median(sides))
 
 
 def decode_to_disk(
-    collection: Collection,
+    dataset: Dataset,
     folder: Path,
     renderings: Mapping[str, Rendering],
     least_side: int,
@@ -52,21 +52,21 @@ def decode_to_disk(
 
     With a `cache`, files that have not changed since they were last decoded are copied from it.
     """
-    recipe = repr((CACHE_VERSION, collection.location, renderings, least_side))
-    entry = cache / stamp(recipe, "text").hex() if cache and collection.location else None
+    recipe = repr((CACHE_VERSION, dataset.location, renderings, least_side))
+    entry = cache / stamp(recipe, "text").hex() if cache and dataset.location else None
     if entry is None:
-        return _decode(collection, folder, renderings, least_side, None)
+        return _decode(dataset, folder, renderings, least_side, None)
     entry.mkdir(parents=True, exist_ok=True)
     with storage.locked(entry, wait=True):
         earlier = _Earlier.open(entry / "images", list(renderings))
-        outcome = _decode(collection, folder, renderings, least_side, earlier)
+        outcome = _decode(dataset, folder, renderings, least_side, earlier)
         with storage.atomic(entry / "images") as draft:
             storage.link_tree(folder, draft)
     return outcome
 
 
 def _decode(
-    collection: Collection,
+    dataset: Dataset,
     folder: Path,
     renderings: Mapping[str, Rendering],
     least_side: int,
@@ -81,10 +81,10 @@ def _decode(
         return mark, image.width / image.height, pictures
 
     folder.mkdir(parents=True)
-    reader = Reader(collection, render)
+    reader = Reader(dataset, render)
     rows, aspects, stamps = [], [], bytearray()
     with ExitStack() as stack:
-        reach = stack.enter_context(progress("Decoding", len(collection), "images"))
+        reach = stack.enter_context(progress("Decoding", len(dataset), "images"))
         files = [stack.enter_context((folder / f"{name}.rgb").open("wb")) for name in renderings]
         for row, (mark, aspect, pictures) in reader:
             for file, picture in zip(files, pictures, strict=True):
@@ -103,7 +103,7 @@ def _decode(
 
 @dataclass(frozen=True)
 class _Earlier:
-    """What the cache holds of a collection."""
+    """What the cache holds of a dataset."""
 
     rows: dict[bytes, int]
     aspects: list[float]

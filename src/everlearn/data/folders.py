@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from everlearn.data.collection import Collection
+from everlearn.data.dataset import Dataset
 
 LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
 
@@ -31,11 +31,11 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
             yield Path(entry.path)
 
 
-def open_files(name: str, paths: Sequence[str], labels: Sequence[str | None]) -> Collection:
-    return Collection(name, paths, labels, lambda rows: (Path(paths[row]) for row in rows))
+def open_files(name: str, paths: Sequence[str], labels: Sequence[str | None]) -> Dataset:
+    return Dataset(name, paths, labels, lambda rows: (Path(paths[row]) for row in rows))
 
 
-def open_folder(folder: Path, files: Iterable[Path]) -> Collection:
+def open_folder(folder: Path, files: Iterable[Path]) -> Dataset:
     depth = len(folder.parts)
     paths, labels = [], []
     for path in files:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from everlearn.data.collection import Collection
+from everlearn.data.dataset import Dataset
 from everlearn.data.folders import open_files
 from everlearn.data.images import decode_image
 from everlearn.data.texts import read_text
@@ -46,7 +46,7 @@ def cifar_file(path: Path, split: str) -> Path | None:
     return None
 
 
-def open_cifar(file: Path) -> Collection:
+def open_cifar(file: Path) -> Dataset:
     """Labels are the official class numbers."""
     try:
         if file.suffix:
@@ -62,12 +62,10 @@ def open_cifar(file: Path) -> Collection:
             f"{file} is not CIFAR-100 ({first_line(error)}). Download it again."
         ) from error
     ids = [f"{file}#{row}" for row in range(len(images))]
-    return Collection(
-        str(file), ids, list(map(str, labels)), lambda rows: (images[n] for n in rows)
-    )
+    return Dataset(str(file), ids, list(map(str, labels)), lambda rows: (images[n] for n in rows))
 
 
-def open_list(file: Path) -> Collection:
+def open_list(file: Path) -> Dataset:
     """DomainNet's lists: a path from the list's folder, then a class number, on each line."""
     paths, labels = [], []
     for number, line in enumerate(read_text(file).splitlines(), start=1):
@@ -84,8 +82,8 @@ def open_list(file: Path) -> Collection:
 class Landmarks:
     """Revisited Oxford or Paris."""
 
-    database: Collection
-    queries: Collection
+    database: Dataset
+    queries: Dataset
     truth: list[dict[str, list[int]]]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from everlearn.data.collection import Collection, Reader
+from everlearn.data.dataset import Dataset, Reader
 from everlearn.data.folders import open_files, walk
 from everlearn.data.images import FORMATS, decode_image, is_image, upright
 from everlearn.data.opening import Data, open_data
@@ -33,7 +33,7 @@ class Scene:
 
 @dataclass(frozen=True)
 class Scenes:
-    images: Collection
+    images: Dataset
     names: list[str]
     """Paths from the images' folder, which outputs are named after."""
     masks: list[Path | None]

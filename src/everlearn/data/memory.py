@@ -9,22 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset as TorchDataset
+from torch.utils.data import IterableDataset
 
 from everlearn.data.audio import MOST_CHANNELS
-from everlearn.data.collection import Collection, Modality
 from everlearn.data.columns import ColumnChoice, as_label
+from everlearn.data.dataset import Dataset, Modality
 from everlearn.errors import EverlearnError, UnreadableItem, first_line
 
 NAME = "the data passed in"
 
 
-def open_in_memory(data: Any, modality: Modality, choice: ColumnChoice) -> Collection:
+def open_in_memory(data: Any, modality: Modality, choice: ColumnChoice) -> Dataset:
     if _is_pair(data):
         items, labels = open_in_memory(data[0], modality, choice), list(map(_label, data[1]))
         if len(labels) != len(items):
             raise EverlearnError(f"{len(items)} items came with {len(labels)} labels.")
-        return Collection(NAME, items.ids, labels, items.fetch)
+        return Dataset(NAME, items.ids, labels, items.fetch)
     if _is_single(data, modality):
         data = [data]
     elif not isinstance(data, Sequence | np.ndarray | torch.Tensor) and not _is_indexed(data):
@@ -53,18 +54,18 @@ def open_in_memory(data: Any, modality: Modality, choice: ColumnChoice) -> Colle
 
     ids = [str(row) for row in range(len(data))]
     if _is_indexed(data) and len(targets := getattr(data, "targets", ())) == len(data):
-        return Collection(NAME, ids, list(map(_label, targets)), fetch)  # no need to load each
+        return Dataset(NAME, ids, list(map(_label, targets)), fetch)  # no need to load each
     labels = []
     for row in range(len(data)):
         item, label = entry(row)
         if modality != "text" and isinstance(item, str | os.PathLike):
             ids[row] = os.fspath(item)
         labels.append(_label(label))
-    return Collection(NAME, ids, labels, fetch)
+    return Dataset(NAME, ids, labels, fetch)
 
 
 def _is_indexed(data: Any) -> bool:
-    return isinstance(data, Dataset) and not isinstance(data, IterableDataset)
+    return isinstance(data, TorchDataset) and not isinstance(data, IterableDataset)
 
 
 def _is_pair(data: Any) -> bool:

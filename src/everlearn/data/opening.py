@@ -1,4 +1,4 @@
-"""From whatever a user calls DATA to a collection."""
+"""From whatever a user calls DATA to a dataset."""
 
 import glob
 import os
@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from everlearn.data.audio import is_audio
-from everlearn.data.collection import Collection, Modality, concatenate
 from everlearn.data.columns import ColumnChoice
+from everlearn.data.dataset import Dataset, Modality, concatenate
 from everlearn.data.folders import is_litter, open_files, open_folder, walk
 from everlearn.data.images import is_image
 from everlearn.data.layouts import cifar_file, open_cifar, open_list
@@ -35,10 +35,10 @@ def open_data(
     split: Split = "train",
     text_column: str | None = None,
     label_column: str | None = None,
-) -> Collection:
+) -> Dataset:
     """`split` matters only for a public set."""
     choice = ColumnChoice(text_column, label_column)
-    if isinstance(data, Collection):
+    if isinstance(data, Dataset):
         return data
     if not is_path(data):
         if not len(found := open_in_memory(data, modality, choice)):
@@ -64,7 +64,7 @@ def locate(data: str | os.PathLike[str]) -> str:
     return str(data) if is_public else absolute(as_path(data))
 
 
-def warn_of_overlap(train: Collection, test: Collection) -> None:
+def warn_of_overlap(train: Dataset, test: Dataset) -> None:
     # Only paths tell: row numbers and a table's own ids may well repeat in other data.
     shared = set(train.ids) & set(test.ids)
     if shared and os.path.isfile(min(shared).partition("#")[0]):
@@ -95,9 +95,7 @@ def _is_list(path: Path, modality: Modality) -> bool:
     return modality == "image" and path.name.endswith(("_train.txt", "_test.txt"))
 
 
-def _open_path(
-    path: Path, modality: Modality, choice: ColumnChoice, split: Split
-) -> list[Collection]:
+def _open_path(path: Path, modality: Modality, choice: ColumnChoice, split: Split) -> list[Dataset]:
     is_item = IS_ITEM[modality]
     if modality == "image" and (file := cifar_file(path, split)):
         return [open_cifar(file)]

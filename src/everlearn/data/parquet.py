@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from everlearn.data.collection import Collection, Modality
 from everlearn.data.columns import ColumnChoice, as_label
+from everlearn.data.dataset import Dataset, Modality
 from everlearn.errors import EverlearnError, first_line
 
 ROWS_PER_READ = 256
@@ -21,7 +21,7 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
-def open_parquet(path: Path, modality: Modality, choice: ColumnChoice) -> Collection:
+def open_parquet(path: Path, modality: Modality, choice: ColumnChoice) -> Dataset:
     with reading(path) as file:
         schema = file.schema_arrow
         candidates = [field.name for field in schema if _could_hold(field.type, modality)]
@@ -55,7 +55,7 @@ def open_parquet(path: Path, modality: Modality, choice: ColumnChoice) -> Collec
                     if last == len(wanted):
                         return
 
-    return Collection(str(path), ids, labels, fetch)
+    return Dataset(str(path), ids, labels, fetch)
 
 
 def _content(cell: Any, table: Path) -> Any:

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from everlearn.data.collection import Collection
 from everlearn.data.columns import ColumnChoice
+from everlearn.data.dataset import Dataset
 from everlearn.data.memory import open_in_memory
 from everlearn.data.parquet import open_parquet
 from everlearn.errors import EverlearnError, first_line
@@ -14,7 +14,7 @@ from everlearn.errors import EverlearnError, first_line
 Split = Literal["train", "test"]
 
 
-def cifar100(split: Split) -> Collection:
+def cifar100(split: Split) -> Dataset:
     """Krizhevsky 2009, from the Hugging Face Hub."""
     from huggingface_hub import hf_hub_download
 
@@ -29,7 +29,7 @@ def cifar100(split: Split) -> Collection:
     return open_parquet(Path(path), "image", ColumnChoice(label="fine_label"))
 
 
-def digits(split: Split) -> Collection:
+def digits(split: Split) -> Dataset:
     """The 8×8 handwritten digits that scikit-learn ships. Every fourth is for testing."""
     from sklearn.datasets import load_digits
 

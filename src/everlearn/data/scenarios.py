@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from everlearn.data.collection import Collection, concatenate
+from everlearn.data.dataset import Dataset, concatenate
 from everlearn.data.opening import Data, locate, matches, open_data, warn_of_overlap
 from everlearn.data.splits import CLASS_SEED, DATA_SEED, class_names, class_numbers, deal
 from everlearn.errors import EverlearnError
@@ -19,7 +19,7 @@ DEFAULT_TASKS = 5
 class Part:
     """Training or test data, with each item's class and its column of the accuracy matrix."""
 
-    collection: Collection
+    dataset: Dataset
     labels: np.ndarray
     columns: np.ndarray
 
@@ -113,7 +113,7 @@ def _domains(data: Data) -> dict[str, Data]:
     return {f"domain {number}": domain for number, domain in enumerate(domains, start=1)}
 
 
-def _numbered(train: Collection, test: Collection) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def _numbered(train: Dataset, test: Dataset) -> tuple[np.ndarray, np.ndarray, list[str]]:
     warn_of_overlap(train, test)
     names = class_names(train.labels)
     if missing := class_names(set(test.labels) - set(names)):

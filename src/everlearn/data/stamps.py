@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from everlearn.data.collection import Modality
+from everlearn.data.dataset import Modality
 from everlearn.storage import absolute
 
 STAMP_BYTES, HALF = 16, 8

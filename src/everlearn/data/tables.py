@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from everlearn.data.collection import Collection, Modality
 from everlearn.data.columns import ColumnChoice, as_label
+from everlearn.data.dataset import Dataset, Modality
 from everlearn.data.texts import LARGEST_FILE, read_text
 from everlearn.errors import EverlearnError, UnreadableItem
 from everlearn.progress import log
@@ -31,7 +31,7 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in DELIMITED | JSON_LINES
 
 
-def open_table(path: Path, modality: Modality, choice: ColumnChoice) -> Collection:
+def open_table(path: Path, modality: Modality, choice: ColumnChoice) -> Dataset:
     """For images and audio, the item column holds paths from the table's folder."""
     try:
         text = read_text(path)
@@ -55,7 +55,7 @@ def open_table(path: Path, modality: Modality, choice: ColumnChoice) -> Collecti
         ids.append(as_label(cells.get(columns.id or "")) or fallback)
         labels.append(as_label(cells.get(columns.label or "")))
         items.append(item)
-    return Collection(str(path), ids, labels, lambda wanted: (items[row] for row in wanted))
+    return Dataset(str(path), ids, labels, lambda wanted: (items[row] for row in wanted))
 
 
 def _json_rows(text: str) -> Iterator[Row]:

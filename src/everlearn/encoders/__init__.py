@@ -1,1 +1,1 @@
-"""Networks with their preprocessing: from items to vectors."""
+"""From items to vectors: a backbone, its features and a projection."""

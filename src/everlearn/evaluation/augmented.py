@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from everlearn.hardware import seeded
+from everlearn.modalities.loader import Loader
 from everlearn.progress import progress
 from everlearn.settings import ProbeSettings, ViewSettings
-from everlearn.views.feed import Feed
 
 CROP_AND_FLIP = ViewSettings(crop_area=(0.08, 1.0), jitter=0, grey=0)
 MOMENTUM = 0.9
@@ -25,17 +25,17 @@ def probe_rate(settings: ProbeSettings, epoch: int) -> float:
 
 
 def fit_augmented_probe(
-    features_of: Callable[[Tensor], Tensor], width: int, feed: Feed, settings: ProbeSettings
+    features_of: Callable[[Tensor], Tensor], width: int, loader: Loader, settings: ProbeSettings
 ) -> nn.Linear:
-    with seeded(feed.seed):
-        classifier = nn.Linear(width, int(feed.labels.max()) + 1).to(feed.source.device)
+    with seeded(loader.seed):
+        classifier = nn.Linear(width, int(loader.labels.max()) + 1).to(loader.source.device)
     optimizer = torch.optim.SGD(
         classifier.parameters(), settings.lr, MOMENTUM, weight_decay=settings.weight_decay
     )
-    steps = settings.epochs * feed.steps_per_epoch
+    steps = settings.epochs * loader.steps_per_epoch
     with progress("Probe", steps, "steps") as reach:
         for step in range(steps):
-            batch = feed.batch(step)
+            batch = loader.batch(step)
             optimizer.param_groups[0]["lr"] = probe_rate(settings, batch.epoch)
             F.cross_entropy(classifier(features_of(batch.views[0])), batch.labels).backward()
             optimizer.step()

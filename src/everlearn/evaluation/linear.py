@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from everlearn.evaluation.axes import principal_axes
+from everlearn.ops.pca import principal_axes
 
 PRIOR_VARIANCE = 0.1  # scikit-learn's C
 MOST_ITERATIONS = 25

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from everlearn.evaluation.linear import linear_predict
-from everlearn.evaluation.neighbours import knn_predict
+from everlearn.ops.vote import knn_predict
 from everlearn.settings import Vote
 
 

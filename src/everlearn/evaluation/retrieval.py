@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from everlearn.evaluation.exact import SCORES_AT_ONCE, Bank
+from everlearn.ops.knn import SCORES_AT_ONCE, Bank
 
 CUTOFFS = (1, 5, 10)
 REVISITED = {

@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from everlearn.encoders.network import NetworkEncoder, in_order
 from everlearn.errors import EverlearnError
+from everlearn.models.network import NetworkEncoder, in_order
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from everlearn.data.collection import Collection, Reader, Skipped, check_something_read
+from everlearn.data.dataset import Dataset, Reader, Skipped, check_something_read
 from everlearn.data.stamps import UNKNOWN, file_of, is_unchanged, stamp
 from everlearn.data.vectors import as_text
-from everlearn.encoders.base import Encoder
 from everlearn.errors import EverlearnError, UnreadableItem
 from everlearn.indexing.items import Items
 from everlearn.indexing.store import FIELDS, ROWS_PER_READ, Store
+from everlearn.models.base import Encoder
 from everlearn.progress import log
 
 SECONDS_BETWEEN_WRITES = 30
@@ -33,7 +33,7 @@ class Tally:
 
 
 def add_items(store: Store, encoder: Encoder, items: Items, may_replace: bool) -> Tally:
-    found = items.collection
+    found = items.dataset
     known = _known(store, found.ids)
     same = _check_clashes(items, known, may_replace)
 
@@ -127,7 +127,7 @@ Trace = tuple[str | None, str | None, bytes]
 
 
 def _embedded(
-    encoder: Encoder, found: Collection, skipped: list[Skipped]
+    encoder: Encoder, found: Dataset, skipped: list[Skipped]
 ) -> Iterator[tuple[list[int], list[Trace], Tensor]]:
     """In parts that are worth a write, and that a kill would be no great loss of."""
     traces: dict[int, Trace] = {}

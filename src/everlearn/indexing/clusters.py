@@ -15,10 +15,10 @@ from torch import Tensor
 
 from everlearn import storage
 from everlearn.errors import EverlearnError
-from everlearn.evaluation.axes import principal_axes
-from everlearn.evaluation.exact import nearest
 from everlearn.indexing.searching import SHOWN, Neighbour
 from everlearn.indexing.store import VECTOR, Store, vectors_of, without_vectors
+from everlearn.ops.knn import nearest
+from everlearn.ops.pca import principal_axes
 
 CENTRES = "clusters.safetensors"
 FITTING_SAMPLE, CHOOSING_SAMPLE = 50_000, 2000

@@ -11,7 +11,7 @@ from typing import Self
 from pydantic import Field
 
 from everlearn import storage
-from everlearn.data.collection import Modality
+from everlearn.data.dataset import Modality
 from everlearn.errors import EverlearnError
 from everlearn.indexing.store import Store
 from everlearn.settings import Section, Vote

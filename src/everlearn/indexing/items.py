@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from everlearn.data.collection import Collection, Modality
+from everlearn.data.dataset import Dataset, Modality
 from everlearn.data.opening import Data, locate, open_data
 from everlearn.data.stamps import UNKNOWN, file_of, is_unchanged, stamp
 from everlearn.data.vectors import as_text
@@ -23,9 +23,9 @@ TO_FIND_AGAIN = ("id", "text", "file", "origin", "stamp")
 
 @dataclass(frozen=True)
 class Items:
-    """A collection whose ids hold from any folder and in any later call."""
+    """A dataset whose ids hold from any folder and in any later call."""
 
-    collection: Collection
+    dataset: Dataset
     modality: Modality
     origin: str | None
     """How to open it again."""
@@ -52,7 +52,7 @@ class Items:
 
     def distinct(self) -> "Items":
         """Without exact repeats. One id for two different items is an error."""
-        found, first = self.collection, dict[str, int]()
+        found, first = self.dataset, dict[str, int]()
         repeats = [row for row, name in enumerate(found.ids) if first.setdefault(name, row) != row]
         rows = sorted({*repeats, *(first[found.ids[row]] for row in repeats)})
         marks = {row: stamp(item, self.modality) for row, item in self.at(rows)}
@@ -62,10 +62,10 @@ class Items:
                     f"{found.name} gives the id '{found.ids[row]}' to different items. Make the "
                     "ids unique, or rename that column."
                 )
-        return replace(self, collection=found.select(first.values())) if repeats else self
+        return replace(self, dataset=found.select(first.values())) if repeats else self
 
     def at(self, rows: Sequence[int]) -> Iterator[tuple[int, Any]]:
-        return zip(rows, self.collection.fetch(rows) if rows else (), strict=True)
+        return zip(rows, self.dataset.fetch(rows) if rows else (), strict=True)
 
 
 class Originals:
@@ -75,7 +75,7 @@ class Originals:
         self.modality = modality
         self._reopen = lru_cache(4)(self._open)
 
-    def of(self, held: Sequence[Mapping[str, Any]]) -> Collection:
+    def of(self, held: Sequence[Mapping[str, Any]]) -> Dataset:
         """`held` has the columns TO_FIND_AGAIN. An item that is lost is unreadable."""
 
         def fetch(rows: Sequence[int]) -> Iterator[Any]:
@@ -87,15 +87,15 @@ class Originals:
                     is_same = is_trusted or is_unchanged(original, self.modality, item["stamp"])
                     yield original if is_same else GONE
 
-        return Collection("the index", [item["id"] for item in held], [None] * len(held), fetch)
+        return Dataset("the index", [item["id"] for item in held], [None] * len(held), fetch)
 
     def _from_table(self, origin: str, items: list[Mapping[str, Any]]) -> Iterator[Any]:
         """A table is read forwards, once for each run of rising rows."""
-        collection, row_of = self._reopen(origin)
+        dataset, row_of = self._reopen(origin)
         rows = np.array([row_of.get(item["id"], -1) for item in items])
         present = rows[rows >= 0]
         runs = np.split(present, np.flatnonzero(np.diff(present) < 0) + 1)
-        found = (item for run in runs for item in collection.fetch(run.tolist()))
+        found = (item for run in runs for item in dataset.fetch(run.tolist()))
         for row in rows:
             try:
                 yield next(found, GONE) if row >= 0 else GONE
@@ -105,7 +105,7 @@ class Originals:
     def _open(self, origin: str) -> tuple[Any, dict[str, int]]:
         location, text_column, label_column = json.loads(origin)
         try:
-            found = Items.open(location, self.modality, text_column, label_column).collection
+            found = Items.open(location, self.modality, text_column, label_column).dataset
         except (EverlearnError, OSError):
             return None, {}
         return found, {name: row for row, name in enumerate(found.ids)}

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from everlearn.errors import EverlearnError
-from everlearn.evaluation.exact import nearest
-from everlearn.evaluation.neighbours import percent_shared
+from everlearn.ops.knn import nearest
+from everlearn.ops.vote import percent_shared
 
 FEWEST_PAIRS = 20
 MOST_HELD_OUT = 2000

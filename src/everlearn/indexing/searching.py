@@ -12,8 +12,6 @@ from torch import Tensor
 
 from everlearn.data.splits import class_names
 from everlearn.errors import EverlearnError
-from everlearn.evaluation.exact import Bank, merged, nothing_found
-from everlearn.evaluation.neighbours import vote_shares
 from everlearn.indexing.store import (
     APPROXIMATE_FROM,
     FIELDS,
@@ -23,6 +21,8 @@ from everlearn.indexing.store import (
     vectors_of,
     without_vectors,
 )
+from everlearn.ops.knn import Bank, merged, nothing_found
+from everlearn.ops.vote import vote_shares
 from everlearn.settings import Vote
 
 SHOWN = ["id", "label", "text"]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from everlearn.encoders.backbone import Backbone
 from everlearn.losses.redundancy import barlow_twins
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, mean, pairs, same_views, total
 from everlearn.methods.heads import mlp
+from everlearn.modalities.loader import Batch
+from everlearn.models.backbone import Backbone
 from everlearn.settings import NonNegative, Positive, Section, Width
-from everlearn.views.feed import Batch
 
 
 @METHODS.register("barlow")

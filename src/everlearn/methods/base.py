@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from everlearn.encoders.backbone import Backbone
+from everlearn.modalities.augmentation import LARGE_VIEWS
+from everlearn.modalities.loader import Batch
+from everlearn.models.backbone import Backbone
 from everlearn.registry import Registry
 from everlearn.settings import Section
-from everlearn.views.feed import Batch
-from everlearn.views.images import LARGE_VIEWS
 
 Terms = dict[str, Tensor]
 """Named, already weighted parts of a loss. Their sum is minimised."""
@@ -33,8 +33,8 @@ class Method(nn.Module):
     Options: ClassVar[type[Section]]
     defaults: ClassVar[dict[str, Any]] = {}
     """Settings in which this method differs from the general defaults."""
-    released_defaults: ClassVar[dict[str, Any]] = {"strategy": "cassle-features"}
-    """And those in which it differs again when it starts from released weights."""
+    pretrained_defaults: ClassVar[dict[str, Any]] = {"strategy": "cassle-features"}
+    """And those in which it differs again when it starts from pretrained weights."""
     vit_defaults: ClassVar[dict[str, Any]] = {"trained_blocks": 1}
     """And again, if those are a vision transformer's."""
     needs_labels: ClassVar[bool] = False

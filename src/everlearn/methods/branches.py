@@ -4,16 +4,16 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from everlearn.encoders.backbone import Backbone
-from everlearn.encoders.text_backbone import TextBackbone
 from everlearn.methods.base import METHODS
 from everlearn.methods.vicreg import VICReg
+from everlearn.models.backbone import Backbone
+from everlearn.models.text_backbone import TextBackbone
 
 
 @METHODS.register("vicreg-branches")
 class TwoBranchVICReg(VICReg):
     shares_weights = False
-    released_defaults: ClassVar = {}
+    pretrained_defaults: ClassVar = {}
 
     class Options(VICReg.Options):
         second_backbone: str | None = None

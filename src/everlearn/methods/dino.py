@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from everlearn.encoders.backbone import Backbone
 from everlearn.losses.prototypes import soft_cross_entropy
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, other_views
 from everlearn.methods.heads import Teacher, mlp
 from everlearn.methods.prototypes import PrototypeAlignment, Prototypes
+from everlearn.modalities.loader import Batch
+from everlearn.models.backbone import Backbone
 from everlearn.settings import NonNegative, Positive, Probability, Section, Width
-from everlearn.views.feed import Batch
 
 CENTRE_MOMENTUM = 0.9
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from everlearn.views.images import LARGE_VIEWS
+from everlearn.modalities.augmentation import LARGE_VIEWS
 
 IN_PLACE_RELU = partial(nn.ReLU, inplace=True)
 

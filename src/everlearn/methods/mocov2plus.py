@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from everlearn.encoders.backbone import Backbone
-from everlearn.encoders.layers import Unit
 from everlearn.losses.contrastive import contrastive_alignment, info_nce
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, other_views
 from everlearn.methods.heads import Queue, Teacher, mlp
+from everlearn.modalities.loader import Batch
+from everlearn.models.backbone import Backbone
+from everlearn.models.layers import Unit
 from everlearn.settings import Count, Positive, Probability, Section, Width
-from everlearn.views.feed import Batch
 
 
 @METHODS.register("mocov2plus")

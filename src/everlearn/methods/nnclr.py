@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from everlearn.encoders.backbone import Backbone
 from everlearn.losses.contrastive import contrastive_alignment, pick_own
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, other_views
 from everlearn.methods.heads import Queue, mlp
+from everlearn.modalities.augmentation import LARGE_VIEWS
+from everlearn.modalities.loader import Batch
+from everlearn.models.backbone import Backbone
 from everlearn.settings import Count, Positive, Section, Width
-from everlearn.views.feed import Batch
-from everlearn.views.images import LARGE_VIEWS
 
 
 @METHODS.register("nnclr")

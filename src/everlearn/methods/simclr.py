@@ -5,19 +5,19 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from everlearn.encoders.backbone import Backbone
 from everlearn.losses.contrastive import contrastive_alignment, simclr
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, mean, pairs
 from everlearn.methods.heads import mlp
+from everlearn.modalities.loader import Batch
+from everlearn.models.backbone import Backbone
 from everlearn.settings import Positive, Section, Width
-from everlearn.views.feed import Batch
 
 
 @METHODS.register("simclr")
 class SimCLR(Method):
     defaults: ClassVar = {"optimizer.lr": 1.5e-3}
-    # A low temperature pushes apart the like images that released weights have brought together.
-    released_defaults: ClassVar = Method.released_defaults | {"method_options.temperature": 0.3}
+    # A low temperature pushes apart the like images that pretrained weights have brought together.
+    pretrained_defaults: ClassVar = Method.pretrained_defaults | {"method_options.temperature": 0.3}
     # Such features are good as they are. Behind a predictor, they would be free to wander.
     vit_defaults: ClassVar = Method.vit_defaults | {
         "strategy": "less-forget",

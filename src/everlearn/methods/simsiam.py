@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from everlearn.encoders.backbone import Backbone
-from everlearn.encoders.layers import set_rate
 from everlearn.losses.contrastive import cosine_distance
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, other_views, same_views
 from everlearn.methods.heads import mlp
 from everlearn.methods.regularisers import Regularised
+from everlearn.modalities.loader import Batch
+from everlearn.models.backbone import Backbone
+from everlearn.models.layers import set_rate
 from everlearn.settings import Positive, Width
-from everlearn.views.feed import Batch
 
 
 @METHODS.register("simsiam")

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from everlearn.encoders.backbone import Backbone
 from everlearn.losses.contrastive import contrastive_alignment, supervised_contrastive
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, mean
 from everlearn.methods.simclr import SimCLR
+from everlearn.modalities.loader import Batch
+from everlearn.models.backbone import Backbone
 from everlearn.settings import Section, Width
-from everlearn.views.feed import Batch
 
 ALIGNMENT_TEMPERATURE = 0.2  # CaSSLe's, whatever the method's own
 

@@ -6,14 +6,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from everlearn.encoders.backbone import Backbone
 from everlearn.losses.prototypes import sinkhorn, soft_cross_entropy
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, other_views
 from everlearn.methods.heads import Queue, mlp
 from everlearn.methods.prototypes import PrototypeAlignment, Prototypes
+from everlearn.modalities.augmentation import LARGE_VIEWS
+from everlearn.modalities.loader import Batch
+from everlearn.models.backbone import Backbone
 from everlearn.settings import Count, NonNegative, Positive, Section, Width
-from everlearn.views.feed import Batch
-from everlearn.views.images import LARGE_VIEWS
 
 
 @METHODS.register("swav")

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from everlearn.encoders.backbone import Backbone
 from everlearn.losses.redundancy import invariance
 from everlearn.methods.base import METHODS, Method, Outputs, Terms, mean, pairs, same_views
 from everlearn.methods.heads import mlp
 from everlearn.methods.regularisers import regularisers
+from everlearn.modalities.loader import Batch
+from everlearn.models.backbone import Backbone
 from everlearn.settings import NonNegative, Section, Width
-from everlearn.views.feed import Batch
 
 
 @METHODS.register("vicreg")

@@ -9,16 +9,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from everlearn.encoders.images import ImageEncoder
-from everlearn.encoders.network import TOKENS
+from everlearn.encoders.blocks import LEAST_NORM
 from everlearn.errors import EverlearnError, first_line
-from everlearn.evaluation.exact import Bank
-from everlearn.gradients.blocks import LEAST_NORM
 from everlearn.gradients.engine import Factors, Trace, gradient_layer
 from everlearn.gradients.objectives.base import Head
 from everlearn.gradients.objectives.simclr import contrast
 from everlearn.gradients.sketch import Sketch
 from everlearn.hardware import seeded
+from everlearn.models.images import ImageEncoder
+from everlearn.models.network import TOKENS
+from everlearn.ops.knn import Bank
 
 HEAD_WIDTH = 96
 NEGATIVES_PER_TOKEN, SHARE_KEPT = 2, 0.5

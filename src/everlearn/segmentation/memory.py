@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor
 
 from everlearn.data.masks import Scene
+from everlearn.modalities.augmentation import Augmentation
 from everlearn.progress import progress
 from everlearn.settings import ViewSettings
-from everlearn.views.images import Augmentation
 
 JITTER = dict.fromkeys(("brightness", "contrast", "saturation", "hue"), 0.1)
 VIEWS = ViewSettings.parse({"crop_area": (0.5, 1), "jitter": 0.5, "grey": 0, "flip": 0, **JITTER})

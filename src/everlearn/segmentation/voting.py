@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from everlearn.data.splits import spaced
-from everlearn.evaluation.exact import Bank, Found
+from everlearn.ops.knn import Bank, Found
 from everlearn.segmentation.memory import Memory
 
 MOST_HELD_OUT, MOST_TO_CHOOSE_WITH = 2**14, 200_000

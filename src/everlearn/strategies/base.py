@@ -6,9 +6,9 @@ import numpy as np
 from torch import nn
 
 from everlearn.methods.base import Method, Outputs, Terms
+from everlearn.modalities.loader import Batch, Loader
 from everlearn.registry import Registry
 from everlearn.settings import Section
-from everlearn.views.feed import Batch, Feed
 
 
 class Strategy(nn.Module):
@@ -41,7 +41,7 @@ class Strategy(nn.Module):
         super().__init__()
         self.options = options
 
-    def begin_task(self, method: Method, feed: Feed, has_past: bool) -> None:
+    def begin_task(self, method: Method, loader: Loader, has_past: bool) -> None:
         """Called with the weights that the task starts from, and again on every resume."""
 
     def prepare(self, batch: Batch) -> Batch:
@@ -55,7 +55,7 @@ class Strategy(nn.Module):
     def after_step(self) -> None:
         """Change state that the backward pass had to see unchanged."""
 
-    def end_task(self, method: Method, feed: Feed) -> None:
+    def end_task(self, method: Method, loader: Loader) -> None:
         """The last look at the task's data."""
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from everlearn.distributed.batches import averaged
 from everlearn.hardware import choose_dtype, mixed_precision, seeded
 from everlearn.methods.base import Method, Outputs, Terms, total
+from everlearn.modalities.loader import Batch, Loader
+from everlearn.ops.distributed.batches import all_reduce_mean
 from everlearn.settings import Count, NonNegative, Probability, Section
 from everlearn.strategies.base import STRATEGIES, Strategy
-from everlearn.views.feed import Batch, Feed
 
 LATE_EPOCH = 10**6
 
@@ -39,7 +39,7 @@ class EWC(Strategy):
         super().__init__(method, options)
         self.register_buffer("importance", torch.zeros_like(flat(trainable(method))))
 
-    def begin_task(self, method: Method, feed: Feed, has_past: bool) -> None:
+    def begin_task(self, method: Method, loader: Loader, has_past: bool) -> None:
         self._anchor = flat(trainable(method)).detach() if has_past else None
 
     def loss(self, method: Method, batch: Batch, outputs: Outputs) -> Terms:
@@ -48,20 +48,20 @@ class EWC(Strategy):
         drift = flat(trainable(method)) - self._anchor
         return {"consolidation": self.options.weight * (self.importance * drift.square()).sum()}
 
-    def end_task(self, method: Method, feed: Feed) -> None:
+    def end_task(self, method: Method, loader: Loader) -> None:
         """Importance is the mean squared gradient of a batch: these losses have none per image."""
-        device, before = feed.source.device, deepcopy(method.state_dict())
-        feed = replace(feed, augmentation=feed.augmentation.full_size)
+        device, before = loader.source.device, deepcopy(method.state_dict())
+        loader = replace(loader, augmentation=loader.augmentation.full_size)
         self.importance *= self.options.decay
         method.before_step(LATE_EPOCH)  # when no prototype is frozen any more
         for step in range(self.options.batches):
-            batch = feed.batch(step)
+            batch = loader.batch(step)
             with (
-                seeded(feed.seed, step, device=device),
+                seeded(loader.seed, step, device=device),
                 mixed_precision(device, choose_dtype(device)),
             ):
                 loss = total(method.loss(batch, method(batch.views)))
             gradients = torch.autograd.grad(loss, trainable(method), materialize_grads=True)
-            squares = averaged(flat(gradients)).square().nan_to_num(0, 0)
+            squares = all_reduce_mean(flat(gradients)).square().nan_to_num(0, 0)
             self.importance += squares / self.options.batches
         method.load_state_dict(before)  # those passes moved BatchNorm's statistics

@@ -5,17 +5,17 @@ from everlearn.losses.contrastive import contrastive_alignment, cosine_distance
 from everlearn.losses.maps import pooled_outputs_distance
 from everlearn.methods.base import Method, Outputs, Terms, mean, same_views
 from everlearn.methods.heads import mlp
+from everlearn.modalities.augmentation import LARGE_VIEWS
 from everlearn.settings import NonNegative, Width
 from everlearn.strategies.base import STRATEGIES
 from everlearn.strategies.past import Distilling
-from everlearn.views.images import LARGE_VIEWS
 
 ALIGNMENT_TEMPERATURE = 0.1
 
 
 @STRATEGIES.register("cassle-features")
 class CaSSLeOnFeatures(Distilling):
-    """CaSSLe's predictor, before the projector: released weights come without one."""
+    """CaSSLe's predictor, before the projector: pretrained weights come without one."""
 
     views = 1
 

@@ -4,13 +4,13 @@ from functools import cache
 
 import torch
 
-from everlearn.encoders.freezing import frozen_copy
 from everlearn.hardware import choose_dtype
 from everlearn.methods.base import Method, Outputs, Terms, run_branches
+from everlearn.modalities.augmentation import LARGE_VIEWS
+from everlearn.modalities.loader import Batch, Loader
+from everlearn.models.freezing import frozen_copy
 from everlearn.settings import Section
 from everlearn.strategies.base import Strategy
-from everlearn.views.feed import Batch, Feed
-from everlearn.views.images import LARGE_VIEWS
 
 
 class Distilling(Strategy):
@@ -27,8 +27,8 @@ class Distilling(Strategy):
         """Run the copy's BatchNorm in training mode. Unset: as the backbone's runs, or the two
         would differ even with the same weights."""
 
-    def begin_task(self, method: Method, feed: Feed, has_past: bool) -> None:
-        dtype = choose_dtype(feed.source.device)
+    def begin_task(self, method: Method, loader: Loader, has_past: bool) -> None:
+        dtype = choose_dtype(loader.source.device)
         chosen = self.options.batch_statistics
         batch_statistics = not method.backbone.freeze_statistics if chosen is None else chosen
         frozen = cache(lambda part: frozen_copy(part, dtype, batch_statistics))

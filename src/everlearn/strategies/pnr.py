@@ -19,10 +19,10 @@ from everlearn.methods.heads import Queue
 from everlearn.methods.mocov2plus import MoCoV2Plus
 from everlearn.methods.simclr import SimCLR
 from everlearn.methods.vicreg import VICReg
+from everlearn.modalities.augmentation import LARGE_VIEWS
 from everlearn.settings import NonNegative
 from everlearn.strategies.base import STRATEGIES
 from everlearn.strategies.cassle import CaSSLe
-from everlearn.views.images import LARGE_VIEWS
 
 # For methods without negatives: the distance that is rewarded, and its weight on CIFAR-100.
 REPULSION: dict[type[Method], tuple[Any, float]] = {

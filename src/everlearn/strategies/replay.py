@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn.encoders.images import backbone_encoder
 from everlearn.losses.redundancy import invariance
 from everlearn.methods.base import Method, Outputs, Terms
+from everlearn.modalities.loader import Batch, Loader
+from everlearn.models.images import backbone_encoder
 from everlearn.settings import NonNegative, Positive, Section, Width
 from everlearn.strategies.base import STRATEGIES, Strategy
 from everlearn.strategies.memory import IMAGES_PER_COPY, Reservoir
-from everlearn.views.feed import Batch, Feed
 
 
 class Rehearsing(Strategy):
@@ -28,16 +28,16 @@ class Rehearsing(Strategy):
         super().__init__(method, options)
         self.reservoir = Reservoir(options.memory, method.backbone.architecture.preprocessing.size)
 
-    def begin_task(self, method: Method, feed: Feed, has_past: bool) -> None:
-        self.feed, self.offered = feed, int(self.reservoir.offered)
+    def begin_task(self, method: Method, loader: Loader, has_past: bool) -> None:
+        self.loader, self.offered = loader, int(self.reservoir.offered)
 
     def recall(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
         count = min(self.options.replayed, self.offered, self.options.memory)
-        return self.reservoir.draw(self.feed, count, self.offered, batch)
+        return self.reservoir.draw(self.loader, count, self.offered, batch)
 
-    def remember(self, feed: Feed) -> Tensor:
-        rng = np.random.default_rng([feed.seed, feed.task])
-        return self.reservoir.offer(feed, feed.rows, self.offered, rng)
+    def remember(self, loader: Loader) -> Tensor:
+        rng = np.random.default_rng([loader.seed, loader.task])
+        return self.reservoir.offer(loader, loader.rows, self.offered, rng)
 
 
 @STRATEGIES.register("er")
@@ -53,8 +53,8 @@ class ExperienceReplay(Rehearsing):
             batch, views=joined, labels=torch.cat([batch.labels, self.reservoir.labels[slots]])
         )
 
-    def end_task(self, method: Method, feed: Feed) -> None:
-        self.remember(feed)
+    def end_task(self, method: Method, loader: Loader) -> None:
+        self.remember(loader)
 
 
 @STRATEGIES.register("der")
@@ -70,10 +70,10 @@ class DarkExperienceReplay(Rehearsing):
         super().__init__(method, options)
         self.register_buffer("features", torch.zeros(options.memory, method.backbone.width))
 
-    def begin_task(self, method: Method, feed: Feed, has_past: bool) -> None:
+    def begin_task(self, method: Method, loader: Loader, has_past: bool) -> None:
         # The features were taken at full size.
         super().begin_task(
-            method, replace(feed, augmentation=feed.augmentation.full_size), has_past
+            method, replace(loader, augmentation=loader.augmentation.full_size), has_past
         )
 
     def prepare(self, batch: Batch) -> Batch:
@@ -88,9 +88,9 @@ class DarkExperienceReplay(Rehearsing):
         return {"replay": self.options.weight * drift}
 
     @torch.no_grad()
-    def end_task(self, method: Method, feed: Feed) -> None:
+    def end_task(self, method: Method, loader: Loader) -> None:
         encoder = backbone_encoder(method.backbone)
-        for slots in self.remember(feed).split(IMAGES_PER_COPY):
+        for slots in self.remember(loader).split(IMAGES_PER_COPY):
             images = self.reservoir.pixels[slots].permute(0, 3, 1, 2) / 255
             self.features[slots] = encoder.embed_images(images)
 
@@ -112,11 +112,11 @@ class LUMP(Rehearsing):
         )
 
     def prepare(self, batch: Batch) -> Batch:
-        rows = self.feed.rows_at(batch.step)
+        rows = self.loader.rows_at(batch.step)
         before, views = self.offered + batch.step * len(rows), batch.views
         if before:
-            _, remembered = self.reservoir.draw(self.feed, len(rows), before, batch)
+            _, remembered = self.reservoir.draw(self.loader, len(rows), before, batch)
             share = batch.rng.beta(self.options.alpha, self.options.alpha)
             views = [old.lerp(new, share) for old, new in zip(remembered, views, strict=True)]
-        self.reservoir.offer(self.feed, rows, before, batch.rng)
+        self.reservoir.offer(self.loader, rows, before, batch.rng)
         return replace(batch, views=views)

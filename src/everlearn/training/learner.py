@@ -4,16 +4,16 @@ from pathlib import Path
 
 from torch import nn
 
-from everlearn.encoders.backbone import WEIGHTS, Architecture, Backbone
-from everlearn.encoders.layers import set_rate
-from everlearn.encoders.preprocessing import Preprocessing
 from everlearn.hardware import seeded
 from everlearn.methods import METHODS
+from everlearn.modalities.loader import Loader
+from everlearn.models.backbone import WEIGHTS, Architecture, Backbone
+from everlearn.models.layers import set_rate
+from everlearn.models.preprocessing import Preprocessing
 from everlearn.settings import Settings
 from everlearn.storage import read_tensors, under, write_tensors
 from everlearn.strategies import STRATEGIES
 from everlearn.training.online_probe import OnlineProbe
-from everlearn.views.feed import Feed
 
 HEADS = "heads.safetensors"
 METHOD_SEED, STRATEGY_SEED = range(2)
@@ -58,10 +58,10 @@ class Learner(nn.Module):
             options = strategy_type.Options.parse(settings.strategy_options)
             self.strategy = strategy_type(self.method, options)
 
-    def begin_task(self, feed: Feed, has_past: bool) -> None:
-        self.to(feed.source.device).train()
+    def begin_task(self, loader: Loader, has_past: bool) -> None:
+        self.to(loader.source.device).train()
         self.method.begin_task()
-        self.strategy.begin_task(self.method, feed, has_past)
+        self.strategy.begin_task(self.method, loader, has_past)
 
     def save(self, folder: Path) -> None:
         self.method.backbone.save(folder)

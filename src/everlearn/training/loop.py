@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
-from everlearn.distributed.batches import averaged
-from everlearn.distributed.team import agreed
 from everlearn.errors import Diverged
 from everlearn.evaluation.health import collapse_message, measure_health
+from everlearn.ops.distributed.batches import all_reduce_mean
+from everlearn.ops.distributed.ranks import broadcast
 from everlearn.progress import duration, log, progress
 from everlearn.settings import Settings
 from everlearn.training.metrics import metrics_log
@@ -63,7 +63,7 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, settings: 
     good = run.read_checkpoint(version) or Checkpoint(0, 0.0, trainer.snapshot())
     trainer.restore(good.state)
     forecast.steps_left -= good.step
-    batch_size, saved_at = trainer.feed.batch_size, time.monotonic()
+    batch_size, saved_at = trainer.loader.batch_size, time.monotonic()
     bad_steps: list[int] = []
     warned, length = False, WINDOW - good.step % WINDOW if good.step else FIRST_WINDOW
 
@@ -94,7 +94,7 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, settings: 
                 state = trainer.snapshot()
                 seconds = good.seconds + time.monotonic() - started
                 log_line({"version": version, "step": window.stop, "seconds": seconds, **record})
-                length = agreed(_next_length(window, seconds - good.seconds))
+                length = broadcast(_next_length(window, seconds - good.seconds))
                 good = Checkpoint(window.stop, seconds, state)
                 if time.monotonic() - saved_at >= settings.checkpoint_seconds:
                     run.write_checkpoint(version, good)
@@ -119,7 +119,7 @@ def _run_window(
     """The window's line of metrics, and a message if the encoder has collapsed."""
     steps = [step for step in window if step not in bad_steps]
     record: dict[str, Any] = {
-        "epoch": window.stop / trainer.feed.steps_per_epoch,
+        "epoch": window.stop / trainer.loader.steps_per_epoch,
         "lr": trainer.learning_rate(window[-1]),
         "skipped_steps": len(window) - len(steps),
     }
@@ -131,7 +131,7 @@ def _run_window(
         history.append(torch.stack(list(terms.values())))
         after_step(step)
 
-    values = averaged(torch.stack(history)).cpu()
+    values = all_reduce_mean(torch.stack(history)).cpu()
     for step, finite in zip(steps, values.isfinite().all(1), strict=True):
         if not finite:
             raise NonFiniteStep(step)

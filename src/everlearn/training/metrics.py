@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from everlearn.distributed.team import is_leader
+from everlearn.ops.distributed.ranks import is_rank_zero
 from everlearn.training.run import Run
 
 Line = dict[str, Any]
@@ -15,7 +15,7 @@ def metrics_log(
     run: Run, version: int, step: int, tensorboard: bool
 ) -> Iterator[Callable[[Line], None]]:
     """Yield a function that takes each line after `step`. Later lines from before are dropped."""
-    if not is_leader():
+    if not is_rank_zero():
         yield lambda line: None
         return
     run.write_metrics([m for m in run.metrics() if (m["version"], m["step"]) <= (version, step)])

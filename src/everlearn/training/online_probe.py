@@ -4,12 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from everlearn.encoders.backbone import Backbone
-from everlearn.views.feed import Batch, Feed
+from everlearn.modalities.loader import Batch, Loader
+from everlearn.models.backbone import Backbone
 
 
 class OnlineProbe(nn.Linear):
-    feed: Feed | None = None
+    loader: Loader | None = None
     """Labelled images of all classes, while an experiment lasts."""
 
     def loss(self, backbone: Backbone, batch: Batch) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from everlearn.encoders.layers import RateRule, rate_rules
 from everlearn.hardware import choose_dtype
+from everlearn.models.layers import RateRule, rate_rules
 from everlearn.settings import OptimizerSettings
 
 MOMENTUM = 0.9

@@ -12,10 +12,10 @@ import yaml
 from torch import Tensor
 
 from everlearn import storage
-from everlearn.data.collection import Skipped
-from everlearn.distributed.team import is_leader
+from everlearn.data.dataset import Skipped
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.shift import Summary
+from everlearn.ops.distributed.ranks import is_rank_zero
 from everlearn.settings import Section, Settings
 from everlearn.storage import Format, PathLike, as_path
 
@@ -156,7 +156,7 @@ class Run:
         return max((int(name) for name in names if name.isdecimal()), default=0)
 
     def start_of(self, version: int) -> Path | None:
-        """The encoder that a version starts from. Released weights are version 0."""
+        """The encoder that a version starts from. Pretrained weights are version 0."""
         folder = self.version_folder(version - 1)
         return folder if version > 1 or folder.exists() else None
 
@@ -179,7 +179,7 @@ class Run:
         return self.pending / f"checkpoint-{version}.safetensors"
 
     def write_checkpoint(self, version: int, checkpoint: Checkpoint) -> None:
-        if not is_leader():
+        if not is_rank_zero():
             return
         place = torch.tensor([checkpoint.step, checkpoint.seconds], dtype=torch.float64)
         storage.write_tensors(self.checkpoint_path(version), {"place": place, **checkpoint.state})

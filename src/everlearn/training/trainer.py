@@ -6,18 +6,18 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from everlearn.distributed import team
-from everlearn.distributed.batches import with_averaged_gradients
-from everlearn.encoders.anatomy import ATTENTION
-from everlearn.encoders.attention import fastest_attention
 from everlearn.hardware import choose_dtype, keep_freed_memory, mixed_precision, seeded
 from everlearn.methods.base import Outputs, Terms, total
+from everlearn.modalities.loader import Batch, Loader
+from everlearn.models.anatomy import ATTENTION
+from everlearn.models.attention import fastest_attention
+from everlearn.ops.distributed import ranks
+from everlearn.ops.distributed.batches import with_averaged_gradients
 from everlearn.settings import Settings
 from everlearn.storage import under
 from everlearn.training.learner import Learner
 from everlearn.training.optimizers import build_optimizer, optimizer_state, restore_optimizer
 from everlearn.training.schedules import learning_rate, peak_rate
-from everlearn.views.feed import Batch, Feed
 
 MOST_GRAPHS = 64  # of one function: each size of view, with or without each effect, has its own
 
@@ -41,11 +41,11 @@ class _Losses(nn.Module):
 
 
 class Trainer:
-    def __init__(self, learner: Learner, feed: Feed, settings: Settings) -> None:
+    def __init__(self, learner: Learner, loader: Loader, settings: Settings) -> None:
         keep_freed_memory()
         self.method, self.strategy, self.probe = learner.method, learner.strategy, learner.probe
-        self.feed, self.settings, self.steps = feed, settings.optimizer, feed.steps
-        self.device = feed.source.device
+        self.loader, self.settings, self.steps = loader, settings.optimizer, loader.steps
+        self.device = loader.source.device
         self.dtype = choose_dtype(self.device)
         self.model = learner.train()
         self.optimizer = build_optimizer(learner, self.settings)
@@ -59,22 +59,22 @@ class Trainer:
         self._losses = with_averaged_gradients(losses)
 
     def learning_rate(self, step: int) -> float:
-        feed = self.feed
+        loader = self.loader
         return learning_rate(
-            self.settings, step, feed.steps_per_epoch, feed.epochs, feed.batch_size
+            self.settings, step, loader.steps_per_epoch, loader.epochs, loader.batch_size
         )
 
     def step(self, step: int) -> tuple[Terms, Outputs]:
         """Train on one batch. No value is read back, so a GPU's queue never drains."""
-        rate, peak = self.learning_rate(step), peak_rate(self.settings, self.feed.batch_size)
+        rate, peak = self.learning_rate(step), peak_rate(self.settings, self.loader.batch_size)
         for group in self.optimizer.param_groups:
             group["lr"] = (peak if group["constant"] else rate) * group["lr_scale"]
 
-        batch = self.strategy.prepare(self.feed.batch(step))
-        labelled = self.probe.feed.batch(step) if self.probe and self.probe.feed else None
+        batch = self.strategy.prepare(self.loader.batch(step))
+        labelled = self.probe.loader.batch(step) if self.probe and self.probe.loader else None
         self.method.before_step(batch.epoch)
         with (
-            seeded(self.feed.seed, self.feed.task, step, device=self.device),
+            seeded(self.loader.seed, self.loader.task, step, device=self.device),
             mixed_precision(self.device, self.dtype),
             fastest_attention(self.device, self.dtype) if self._attends else nullcontext(),
         ):
@@ -94,7 +94,7 @@ class Trainer:
         state = dict(self.model.state_dict(prefix="model."))
         state |= {f"optimizer.{key}": t for key, t in optimizer_state(self.optimizer).items()}
         # A GPU that waits for a lost process copies nothing more, not even for a checkpoint.
-        home = torch.device("cpu") if team.size() > 1 else self.device
+        home = torch.device("cpu") if ranks.active_ranks() > 1 else self.device
         return {key: tensor.to(home, copy=True) for key, tensor in state.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:

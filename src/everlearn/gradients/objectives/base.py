@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from everlearn.data.collection import Modality
+from everlearn.data.dataset import Modality
 from everlearn.registry import Registry
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from everlearn.gradients.objectives.base import OBJECTIVES, Head, Objective
 from everlearn.losses.contrastive import cosine_logits
-from everlearn.views.single import GRID, delete_words, grid_crops, noise_and_shift
+from everlearn.modalities.views import GRID, delete_words, grid_crops, noise_and_shift
 
 TEMPERATURE = 0.07
 

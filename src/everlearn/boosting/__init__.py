@@ -1,0 +1,1 @@
+"""Choose and fit better features for a frozen encoder."""

@@ -1,0 +1,148 @@
+"""A list of items that are read only when asked for."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+
+from everlearn.errors import EverlearnError, UnreadableItem
+from everlearn.progress import log
+
+Modality = Literal["image", "text", "audio"]
+Sample = TypeVar("Sample")
+
+ITEMS_PER_JOB = 32
+MOST_WORKERS = 16
+SKIPPED_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    """What messages call it."""
+    ids: Sequence[str]
+    labels: Sequence[str | None]
+    fetch: Callable[[Sequence[int]], Iterable[Any]]
+    """The undecoded items at some ascending rows. One known to be bad is an UnreadableItem."""
+    location: str | None = None
+    """How to find it again from any folder. None for data in memory."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def select(self, rows: Iterable[int]) -> "Dataset":
+        """The items at `rows`, in the dataset's own order."""
+        kept = sorted(rows)
+        return replace(
+            self,
+            ids=[self.ids[row] for row in kept],
+            labels=[self.labels[row] for row in kept],
+            fetch=lambda wanted: self.fetch([kept[row] for row in wanted]),
+        )
+
+    def sample(self, count: int, seed: int = 0) -> "Dataset":
+        return self.select(np.random.default_rng(seed).permutation(len(self))[:count].tolist())
+
+    def labelled(self) -> "Dataset":
+        """The items that have a label."""
+        rows = [row for row, label in enumerate(self.labels) if label is not None]
+        if not rows:
+            raise EverlearnError(
+                f"{self.name} has no labels. Put each class in its own sub-folder, name a table's "
+                "column with --label-column, or pass (items, labels) in Python."
+            )
+        if len(rows) == len(self):
+            return self
+        example = self.ids[list(self.labels).index(None)]
+        log.warning(f"Left out {len(self) - len(rows)} items with no label, such as {example}.")
+        return self.select(rows)
+
+
+def concatenate(parts: Sequence[Dataset], name: str) -> Dataset:
+    ends = np.cumsum([len(part) for part in parts])
+
+    def fetch(rows: Sequence[int]) -> Iterator[Any]:
+        groups = np.split(np.asarray(rows, dtype=int), np.searchsorted(rows, ends[:-1]))
+        for part, end, group in zip(parts, ends, groups, strict=True):
+            if len(group):
+                yield from part.fetch((group - (end - len(part))).tolist())
+
+    ids = [item for part in parts for item in part.ids]
+    return Dataset(name, ids, [label for part in parts for label in part.labels], fetch)
+
+
+def chunks(items: Iterable[Sample], size: int) -> Iterator[list[Sample]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+class Reader(Generic[Sample]):
+    """Decodes a dataset in order on worker threads, a bounded way ahead of its consumer.
+
+    Yields (row, sample). Unreadable items are left out and listed in `skipped`.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        decode: Callable[[Any], Sample],
+        may_be_empty: bool = False,
+        items_per_job: int = ITEMS_PER_JOB,
+    ) -> None:
+        self.may_be_empty, self.items_per_job = may_be_empty, items_per_job
+        self.dataset = dataset
+        self.decode = decode
+        self.skipped: list[Skipped] = []
+
+    def __iter__(self) -> Iterator[tuple[int, Sample]]:
+        for row, outcome in enumerate(self._outcomes()):
+            if isinstance(outcome, UnreadableItem):
+                self.skipped.append(Skipped(self.dataset.ids[row], str(outcome)))
+            else:
+                yield row, outcome
+        if not self.may_be_empty:
+            check_something_read(self.dataset, self.skipped)
+
+    def _outcomes(self) -> Iterator[Sample | UnreadableItem]:
+        workers = min(os.cpu_count() or 1, MOST_WORKERS)
+        jobs: deque[Future[list[Sample | UnreadableItem]]] = deque()
+        with ThreadPoolExecutor(workers) as pool:
+            everything = self.dataset.fetch(range(len(self.dataset)))
+            for items in chunks(everything, self.items_per_job):
+                jobs.append(pool.submit(list, map(self._attempt, items)))
+                if len(jobs) > 2 * workers:
+                    yield from jobs.popleft().result()
+            while jobs:
+                yield from jobs.popleft().result()
+
+    def _attempt(self, item: Any) -> Sample | UnreadableItem:
+        try:
+            return item if isinstance(item, UnreadableItem) else self.decode(item)
+        except UnreadableItem as error:
+            return error
+
+
+def check_something_read(dataset: Dataset, skipped: Sequence[Skipped]) -> None:
+    if skipped and len(skipped) == len(dataset):
+        raise EverlearnError(
+            f"Nothing in {dataset.name} can be read. {skipped[0].path}: {skipped[0].reason}."
+        )
+
+
+def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
+    for item in skipped[:SKIPPED_SHOWN]:
+        log.warning(f"Skipped {item.path}: {item.reason}.")
+    if len(skipped) > SKIPPED_SHOWN:
+        log.warning(f"Skipped {len(skipped) - SKIPPED_SHOWN} more. --json lists them all.")

@@ -1,0 +1,178 @@
+"""evaluate: how good an encoder's vectors are."""
+
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import torch
+
+from everlearn.data.dataset import Dataset, Reader, Skipped, warn_of_skipped
+from everlearn.data.layouts import Landmarks, open_landmarks
+from everlearn.data.opening import Data, open_data, warn_of_overlap
+from everlearn.data.splits import (
+    class_names,
+    class_numbers,
+    few_labels,
+    spaced,
+)
+from everlearn.encoders.loading import Model, load
+from everlearn.errors import EverlearnError
+from everlearn.evaluation.health import collapse_message, measure_health
+from everlearn.evaluation.probes import Probe, describe, percent, percent_by_group
+from everlearn.evaluation.retrieval import (
+    REVISITED,
+    Scores,
+    rankings,
+    score_by_label,
+    score_revisited,
+)
+from everlearn.models.base import Embedded, Encoder
+from everlearn.progress import log
+from everlearn.registry import unknown_name
+from everlearn.settings import Vote
+from everlearn.storage import as_path, is_path
+
+HEALTH_SAMPLE = 4096
+PROTOCOLS = ("knn", "linear", "retrieval", "revisited")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    protocol: str
+    protocol_description: str
+    accuracy: float | None
+    mean_class_accuracy: float | None
+    retrieval: dict[str, Scores] | None
+    """mAP and precision at k: under `labels`, or under `easy`, `medium` and `hard`."""
+    train_count: int
+    test_count: int
+    skipped: list[Skipped]
+    spread: float
+    effective_rank: float
+    collapsed: bool
+
+
+def evaluate(
+    model: Model,
+    train: Data,
+    test: Data | None = None,
+    *,
+    protocol: str = "knn",
+    shots: int | None = None,
+    label_fraction: float = 1.0,
+    k: int | None = None,
+    temperature: float | None = None,
+    crop: bool = True,
+    text_column: str | None = None,
+    label_column: str | None = None,
+) -> Evaluation:
+    """Fit a probe on `train` and score `test`. Without `test`, measure what needs no labels.
+
+    For retrieval, `train` is searched and `test` holds the queries.
+    """
+    if protocol not in PROTOCOLS:
+        raise unknown_name("protocol", protocol, PROTOCOLS)
+    if protocol == "revisited":
+        if test is not None or not is_path(train):
+            raise EverlearnError("--protocol revisited takes only --train, the data set's folder.")
+        return _revisited(open_landmarks(as_path(train), crop), load(model), crop)
+    if protocol == "retrieval" and test is None:
+        raise EverlearnError("--protocol retrieval needs queries. Give them as --test.")
+    encoder = load(model)
+    changes = {name: v for name, v in (("k", k), ("temperature", temperature)) if v is not None}
+    vote = Vote.parse(encoder.vote.model_dump() | changes)
+    columns = {"text_column": text_column, "label_column": label_column}
+    known = open_data(train, encoder.modality, split="train", **columns)
+    if test is None:
+        bank = encoder.embed_all(known.sample(HEALTH_SAMPLE))
+        return _evaluation("label-free", "spread and effective rank", bank, [], None)
+
+    known = known.labelled()
+    unknown = open_data(test, encoder.modality, split="test", **columns).labelled()
+    warn_of_overlap(known, unknown)
+    known, unread = _few_readable(known, encoder, shots, label_fraction)
+    names = class_names(known.labels)
+    _check_classes(names, class_names(unknown.labels), known.name, unknown.name)
+    bank, queries = encoder.embed_all(known), encoder.embed_all(unknown)
+    labels = class_numbers(known.labels, names)[bank.rows]
+    description = describe(protocol, vote, shots, label_fraction)
+    if protocol == "retrieval":
+        ranked = rankings(bank.vectors, queries.vectors, vote.metric)
+        scores = score_by_label(ranked, labels, class_numbers(unknown.labels, names)[queries.rows])
+        result = _evaluation(protocol, description, bank, unread + queries.skipped, None)
+        return replace(result, retrieval={"labels": scores}, test_count=len(queries.rows))
+    predicted = Probe(protocol, vote).predict(
+        bank.vectors.to(encoder.device),
+        labels,
+        queries.vectors.to(encoder.device),
+    )
+    truth = np.array(unknown.labels)[queries.rows]
+    outcome = (truth, np.array(names)[predicted] == truth)
+    return _evaluation(protocol, description, bank, unread + queries.skipped, outcome)
+
+
+def _revisited(landmarks: Landmarks, encoder: Encoder, crop: bool) -> Evaluation:
+    # The ground truth counts rows, so an unreadable image is an error.
+    queries, database = (
+        torch.from_numpy(encoder.encode(part)) for part in (landmarks.queries, landmarks.database)
+    )
+    ranked = list(rankings(database, queries, "cosine"))
+    scores = {name: score_revisited(ranked, landmarks.truth, name) for name in REVISITED}
+    description = f"the revisited protocols, with {'cropped' if crop else 'whole'} queries"
+    bank = Embedded(database, list(range(len(database))), [])
+    result = _evaluation("revisited", description, bank, [], None)
+    return replace(result, retrieval=scores, test_count=len(queries))
+
+
+def _few_readable(
+    known: Dataset, encoder: Encoder, shots: int | None, fraction: float
+) -> tuple[Dataset, list[Skipped]]:
+    """The items to fit on. An unreadable one must not use up one of its class's shots."""
+    unread: list[Skipped] = []
+    while True:
+        rows = few_labels(known.labels, shots, fraction)
+        if shots is None:
+            return known.select(rows), unread
+        reader = Reader(known.select(rows), encoder.prepare)
+        bad = set(rows) - {rows[place] for place, _ in reader}
+        if not bad:
+            return reader.dataset, unread
+        unread += reader.skipped
+        known = known.select(set(range(len(known))) - bad)
+
+
+def _evaluation(
+    protocol: str,
+    description: str,
+    bank: Embedded,
+    skipped_test: list[Skipped],
+    outcome: tuple[np.ndarray, np.ndarray] | None,
+) -> Evaluation:
+    warn_of_skipped(skipped := bank.skipped + skipped_test)
+    health = measure_health(bank.vectors[spaced(len(bank.rows), HEALTH_SAMPLE)])
+    if health.collapsed:
+        log.warning(collapse_message(health))
+    return Evaluation(
+        protocol=protocol,
+        protocol_description=description,
+        accuracy=percent(outcome[1]) if outcome else None,
+        mean_class_accuracy=float(np.mean(percent_by_group(*outcome))) if outcome else None,
+        retrieval=None,
+        train_count=len(bank.rows),
+        test_count=len(outcome[0]) if outcome else 0,
+        skipped=skipped,
+        **asdict(health),
+    )
+
+
+def _check_classes(known: list[str], asked: list[str], train: str, test: str) -> None:
+    missing = class_names(set(asked) - set(known))
+    if len(missing) == len(asked):
+        raise EverlearnError(
+            f"{train} and {test} share no label ('{known[0]}' against '{asked[0]}'). Point each at "
+            "the folder that holds the class folders, or check --label-column."
+        )
+    if missing:
+        log.warning(
+            f"{len(missing)} test class(es), such as '{missing[0]}', have no training example. "
+            "Their items count as wrong."
+        )

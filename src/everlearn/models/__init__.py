@@ -1,0 +1,1 @@
+"""Networks with their preprocessing: from items to vectors."""

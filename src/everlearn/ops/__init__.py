@@ -1,0 +1,1 @@
+"""Operations on vectors that every layer shares."""

@@ -1,1 +1,0 @@
-"""Settings from recipes, options and the data."""

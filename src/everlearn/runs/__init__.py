@@ -1,0 +1,1 @@
+"""Runs: their plans, defaults, versions, experiments and sweeps."""

@@ -1,0 +1,137 @@
+"""What the training verbs return, read from the run folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from everlearn.data.dataset import Skipped
+from everlearn.evaluation import continual
+from everlearn.runs.comparing import Change
+from everlearn.storage import read_json
+from everlearn.strategies import STRATEGIES
+from everlearn.training.run import Plan, Run
+
+
+@dataclass(frozen=True)
+class Result:
+    run: Path
+
+    def __fspath__(self) -> str:
+        """A result can be passed wherever its run can."""
+        return str(self.run)
+
+
+@dataclass(frozen=True)
+class Added:
+    version: int
+    data: str
+    images: int
+    changes: list[Change]
+
+
+@dataclass(frozen=True)
+class TrainResult(Result):
+    version: int
+    images: int
+    skipped: list[Skipped]
+    steps: int
+    train_seconds: float
+    images_per_second: float
+    loss_terms: dict[str, float]
+    spread: float
+    effective_rank: float
+    collapsed: bool
+    changes: list[Change]
+    """The newest version beside the one before it."""
+    added: list[Added]
+    """Each version that the command added. A stream may add several."""
+    keeps_images: bool
+
+
+@dataclass(frozen=True)
+class ExperimentResult(Result):
+    protocol: str
+    protocol_description: str
+    average_accuracy: float
+    forgetting: float | None
+    forward_transfer: float | None
+    accuracy_matrix: list[list[float]]
+    versions: list[int]
+    """The version that each row of the matrix scores."""
+    random_accuracy: list[float] | None
+    task_aware_accuracy: float
+    task_aware_matrix: list[list[float]]
+    transfer_accuracy: float | None
+    published_accuracy: float | None
+    """The paper's figure, if these are its settings."""
+    keeps_images: bool
+    tasks: list[str]
+    train_seconds: float
+    images_per_second: float
+    skipped: list[Skipped]
+
+
+def train_result(run: Run, first: int, last: int) -> TrainResult:
+    return versions_result(run, run.plan, run.metrics(), first, last)
+
+
+def versions_result(
+    run: Run, plan: Plan, metrics: list[dict[str, Any]], first: int, last: int
+) -> TrainResult:
+    versions, everything = range(first, last + 1), plan.tasks
+    tasks, summaries = (
+        everything[first - 1 : last],
+        [read_json(run.summary_path(n)) for n in versions],
+    )
+    added = [
+        Added(
+            version, task.data, task.images, [Change(**row) for row in summary.pop("changes", [])]
+        )
+        for version, task, summary in zip(versions, tasks, summaries, strict=True)
+    ]
+    logged = [line for line in metrics if line["version"] == last and "terms" in line]
+    seconds = sum(summary.pop("train_seconds") for summary in summaries)
+    return TrainResult(
+        run=run.folder,
+        version=last,
+        images=sum(task.images for task in tasks),
+        skipped=tasks[0].skipped,
+        steps=sum(task.steps for task in tasks),
+        train_seconds=seconds,
+        images_per_second=sum(task.steps * task.batch_size for task in tasks) / seconds,
+        loss_terms=logged[-1]["terms"] if logged else {},
+        changes=added[-1].changes,
+        added=added,
+        keeps_images=any(STRATEGIES[t.settings.strategy].keeps_images for t in everything[:last]),
+        **summaries[-1],
+    )
+
+
+def experiment_result(run: Run) -> ExperimentResult:
+    plan = run.plan
+    assert plan.experiment is not None
+    scores = {version: read_json(run.scores_path(version)) for version in plan.scored_versions}
+    baseline, last = scores.pop(0, {}).get("accuracy"), scores[plan.experiment.versions]
+    matrix = [row["accuracy"] for row in scores.values()]
+    aware = [row["task_aware_accuracy"] for row in scores.values()]
+    tasks, seconds = plan.tasks[: plan.experiment.versions], last["train_seconds"]
+    return ExperimentResult(
+        run=run.folder,
+        protocol=plan.requested.protocol,
+        protocol_description=last["description"],
+        average_accuracy=continual.average_accuracy(matrix),
+        forgetting=continual.forgetting(matrix),
+        forward_transfer=continual.forward_transfer(matrix, baseline) if baseline else None,
+        accuracy_matrix=matrix,
+        versions=list(scores),
+        random_accuracy=baseline,
+        task_aware_accuracy=continual.average_accuracy(aware),
+        task_aware_matrix=aware,
+        published_accuracy=plan.experiment.published,
+        transfer_accuracy=last.get("transfer_accuracy"),
+        keeps_images=STRATEGIES[plan.requested.strategy].keeps_images,
+        tasks=plan.experiment.columns,
+        train_seconds=seconds,
+        images_per_second=sum(task.steps * task.batch_size for task in tasks) / seconds,
+        skipped=tasks[0].skipped,
+    )

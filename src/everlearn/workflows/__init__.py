@@ -1,1 +1,0 @@
-"""The public verbs: from settings to objects to results."""
