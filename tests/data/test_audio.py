@@ -16,7 +16,7 @@ from everlearn.errors import UnreadableItem
 )
 def test_any_format_rate_and_channel_count(tmp_path, suffix, rate):
     soundfile.write(tmp_path / f"a.{suffix}", np.outer(tone(440, 0.5, rate), [1.5, 0.5]), rate)
-    samples = decode_audio(tmp_path / f"a.{suffix}", 16000, 30)
+    samples = decode_audio(tmp_path / f"a.{suffix}", 16000)
     np.testing.assert_allclose(samples, tone(440, 0.5), atol=0.03)
 
 
@@ -31,12 +31,12 @@ def test_one_tone_at_two_rates_gives_one_vector(model_folder, tmp_path, family):
 
 def test_arrays():
     stereo = (np.outer([1, 1], tone(440, 0.5, 8000)) * 32768).astype(np.int16)
-    np.testing.assert_allclose(decode_audio((stereo, 8000), 16000, 30), tone(440, 0.5), atol=0.01)
+    np.testing.assert_allclose(decode_audio((stereo, 8000), 16000), tone(440, 0.5), atol=0.01)
 
 
-def test_long_clips_are_cut_and_short_ones_padded(model_folder, tmp_path):
+def test_long_clips_are_whole_and_short_ones_padded(model_folder, tmp_path):
     soundfile.write(tmp_path / "long.wav", tone(440, 3, 8000), 8000)
-    assert len(decode_audio(tmp_path / "long.wav", 16000, 2)) == 32000
+    assert len(decode_audio(tmp_path / "long.wav", 16000)) == 48000
     assert np.isfinite(everlearn.load(model_folder("wav2vec2")).encode([np.ones(3)])).all()
 
 
@@ -51,7 +51,7 @@ def test_long_clips_are_cut_and_short_ones_padded(model_folder, tmp_path):
 )
 def test_bad_clips_give_their_reason(item, reason):
     with pytest.raises(UnreadableItem, match=reason):
-        decode_audio(item, 16000, 30)
+        decode_audio(item, 16000)
 
 
 def test_one_clip_in_python_is_one_item():
@@ -62,7 +62,5 @@ def test_one_clip_in_python_is_one_item():
         (mono, np.int64(16000)),
         [{"array": mono, "sampling_rate": 16000}],
     ):
-        ((_, samples),) = Reader(
-            open_data(clip, "audio"), lambda item: decode_audio(item, 16000, 30)
-        )
+        ((_, samples),) = Reader(open_data(clip, "audio"), lambda item: decode_audio(item, 16000))
         np.testing.assert_allclose(samples, mono)

@@ -17,16 +17,16 @@ def is_audio(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def decode_audio(item: Any, rate: int, most_seconds: float) -> np.ndarray:
-    """Decode the start of a path, bytes, (samples, their rate), or samples already at `rate`."""
+def decode_audio(item: Any, rate: int) -> np.ndarray:
+    """Decode all of a path, bytes, (samples, their rate), or samples already at `rate`."""
     import soxr
 
     try:
         if isinstance(item, bytes | str | os.PathLike):
-            samples, own_rate = _read(item, most_seconds)
+            samples, own_rate = _read(item)
         else:
             given, own_rate = item if isinstance(item, tuple) else (item, rate)
-            samples = _from_array(np.asarray(given))[: int(most_seconds * own_rate)]
+            samples = _from_array(np.asarray(given))
         if not samples.size:
             raise UnreadableItem("the clip is empty")
         if not np.isfinite(samples).all():
@@ -37,7 +37,7 @@ def decode_audio(item: Any, rate: int, most_seconds: float) -> np.ndarray:
         raise UnreadableItem(first_line(error)) from None
 
 
-def _read(item: bytes | str | os.PathLike[str], most_seconds: float) -> tuple[np.ndarray, int]:
+def _read(item: bytes | str | os.PathLike[str]) -> tuple[np.ndarray, int]:
     import soundfile  # it needs libsndfile, which images and texts do not
 
     with io.BytesIO(item) if isinstance(item, bytes) else Path(item).open("rb") as stream:
@@ -46,8 +46,7 @@ def _read(item: bytes | str | os.PathLike[str], most_seconds: float) -> tuple[np
         stream.seek(0)
         try:
             with soundfile.SoundFile(stream, "r") as file:
-                frames = int(most_seconds * file.samplerate)
-                return file.read(frames, "float32", always_2d=True), file.samplerate
+                return file.read(-1, "float32", always_2d=True), file.samplerate
         except soundfile.LibsndfileError as error:
             reason = error.error_string.rstrip(".")
             raise UnreadableItem(f"not readable as WAV, FLAC, MP3 or OGG ({reason})") from None

@@ -4,7 +4,8 @@ import io
 import os
 import threading
 import warnings
-from contextlib import closing
+from collections.abc import Iterable
+from contextlib import closing, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -56,12 +57,32 @@ def is_image(path: Path) -> bool:
     return True
 
 
-def decode_image(item: Any, least_side: int | None = None) -> Image.Image:
+def robust_range(items: Iterable[Any]) -> tuple[float, float] | None:
+    """One range to scale these images' deep or float pixels from. None if all are 8-bit."""
+    ends = [np.nanpercentile(p, (0.1, 99.9)) for p in map(_deep_pixels, items) if p is not None]
+    return (float(np.min(ends)), float(np.max(ends))) if ends else None
+
+
+def _deep_pixels(item: Any) -> np.ndarray | None:
+    with suppress(OSError, ValueError, TypeError):
+        if isinstance(item, bytes | str | os.PathLike):
+            item = Image.open(io.BytesIO(item) if isinstance(item, bytes) else item)
+        pixels = np.asarray(item)
+        return pixels if pixels.dtype.kind in "iuf" and pixels.itemsize > 1 else None
+    return None
+
+
+def decode_image(
+    item: Any, least_side: int | None = None, value_range: tuple[float, float] | None = None
+) -> Image.Image:
     """Decode a path, bytes, a Pillow image, an array or a tensor.
 
     With `least_side`, a large image comes at a fraction of its size, but never below it.
     """
     try:
+        if value_range and (pixels := _deep_pixels(item)) is not None:
+            low, high = value_range
+            return _from_array(((pixels - low) / ((high - low) or 1)).clip(0, 1))
         if isinstance(item, bytes | str | os.PathLike):
             return _decode_file(item, least_side)
         if isinstance(item, Image.Image):

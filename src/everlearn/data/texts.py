@@ -36,6 +36,8 @@ def decode_text(item: Any) -> str:
         item = read_text(item, LARGEST_TEXT) if isinstance(item, Path) else item
     except OSError as error:
         raise UnreadableItem(first_line(error)) from None
+    if isinstance(item, bytes):
+        item = str(from_bytes(item, cp_isolation=ENCODINGS, threshold=1).best() or "")
     if not isinstance(item, str | int | float | None):
         raise UnreadableItem(f"a {type(item).__name__} is not text")
     text = "" if item is None or item != item else str(item).strip()

@@ -30,7 +30,7 @@ class AudioEncoder(NetworkEncoder):
         self.example = np.zeros(self.rate // 4, np.float32)
 
     def decode(self, item: Any) -> np.ndarray:
-        waveform = decode_audio(item, self.rate, self.most_seconds)
+        waveform = decode_audio(item, self.rate)[: int(self.most_seconds * self.rate)]
         return np.pad(waveform, (0, max(0, int(LEAST_SECONDS * self.rate) - len(waveform))))
 
     def _extracted(self, waveform: np.ndarray) -> np.ndarray:
