@@ -47,6 +47,8 @@ class BoostedEncoder(Encoder):
         self._state = nn.ModuleDict(dict(blocks.state.items()))
         if projection is not None:
             self._state["projection"] = projection.to(self.device)
+            parts = (blocks.backbone.identity, fingerprint(blocks.state), *blocks.names)
+            self.features_identity = digest(*parts)
 
     @cached_property
     def identity(self) -> str:
@@ -56,7 +58,13 @@ class BoostedEncoder(Encoder):
         return self.blocks.prepare(item)
 
     def embed(self, samples: Sequence[Prepared]) -> Tensor:
-        vectors = self.blocks.embed(samples)
+        return self.project(self.features(samples))
+
+    def features(self, samples: Sequence[Prepared]) -> Tensor:
+        return self.blocks.embed(samples)
+
+    def project(self, features: Any) -> Tensor:
+        vectors = torch.as_tensor(features).float().to(self.device)
         return vectors if self.projection is None else self.projection(vectors)
 
     def save(self, folder: Path) -> None:

@@ -42,6 +42,43 @@ def new_state(index: Path, encoder: Encoder, name: str | None = None) -> State:
     return state
 
 
+def save_encoder(encoder: Encoder, folder: Path) -> None:
+    """Write a copy that needs nothing outside `folder`, unless its network is a module."""
+    network = encoder.blocks.backbone if isinstance(encoder, BoostedEncoder) else encoder
+    folder.mkdir(parents=True, exist_ok=True)
+    if network.source is None:
+        log.warning(
+            "A module cannot be stored, so pass it as model=... to each call on this index."
+        )
+    else:
+        _copy_network(network.source, folder / NETWORK)
+    if isinstance(encoder, BoostedEncoder):
+        encoder.save(folder / BOOSTED)
+
+
+def open_encoder(folder: Path, given: Model | None = None) -> Encoder:
+    """The copy in `folder`, or the model that the user passed in its place."""
+    if given is not None:
+        return load(given)
+    network, boosted = folder / NETWORK, folder / BOOSTED
+    if not network.exists():
+        raise EverlearnError("The index was made from a module in Python. Pass it as model=...")
+    return load(boosted, backbone=network) if boosted.exists() else load(network)
+
+
+def migrate_encoder(state: Path, folder: Path, identity: str) -> str:
+    """Copy the encoder of a version 1 index's state. Returns its identity today."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in (NETWORK, BOOSTED):
+        if (state / name).exists():
+            shutil.copytree(state / name, folder / name)
+    return identity
+
+
+def is_same_encoder(encoder: Encoder, identity: str) -> bool:
+    return encoder.identity == identity
+
+
 def _copy_network(source: str, folder: Path) -> None:
     if ENCODER_FORMAT.holds(Path(source)):
         files = {Path(name): Path(source, name) for name in (ENCODER_FORMAT.filename, WEIGHTS)}

@@ -51,6 +51,24 @@ class Encoder(ABC):
     def embed(self, samples: Sequence[Any]) -> Tensor:
         """N×D float32 vectors. Each depends on its own sample alone."""
 
+    features_identity: str | None = None
+    """Equal for two encoders that differ only in their projection. None without one."""
+
+    def features(self, samples: Sequence[Any]) -> Tensor:
+        """What the projection starts from."""
+        return self.embed(samples)
+
+    def project(self, features: Any) -> Tensor:
+        return torch.as_tensor(features).float()
+
+    def for_queries(self) -> "Encoder":
+        """The same encoder, for items that are searched with rather than stored."""
+        return self
+
+    def fitted_to(self, dataset: Dataset) -> "Encoder":
+        """The same encoder, with what it would otherwise take from each item fixed by `dataset`."""
+        return self
+
     @cached_property
     def width(self) -> int:
         return self.embed([self.prepare(self.example)]).shape[1]
