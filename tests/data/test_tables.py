@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from everlearn import EverlearnError
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Reader
 from everlearn.data.opening import open_data
 from everlearn.data.texts import decode_text
@@ -28,7 +29,7 @@ def table(delimiter=",", header=("text", "label"), ending="\n"):
 def read(path, content=None, **options):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    dataset = open_data(path, "text", **options)
+    dataset = open_data(path, "text", Columns(**options))
     reader = Reader(dataset, decode_text)
     return [(text, dataset.labels[row]) for row, text in reader], [s.reason for s in reader.skipped]
 
@@ -71,9 +72,9 @@ def test_columns_can_be_named(tmp_path):
     content = "a,b,c\n1,two,3\n"
     with pytest.raises(EverlearnError, match="--text-column"):
         read(tmp_path / "t.csv", content)
-    assert read(tmp_path / "t.csv", text_column="B", label_column="c")[0] == [("two", "3")]
+    assert read(tmp_path / "t.csv", text="B", label="c")[0] == [("two", "3")]
     with pytest.raises(EverlearnError, match="no column 'd'"):
-        read(tmp_path / "t.csv", text_column="b", label_column="d")
+        read(tmp_path / "t.csv", text="b", label="d")
 
 
 def test_files_without_quoting(tmp_path):

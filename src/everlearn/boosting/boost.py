@@ -11,6 +11,7 @@ from torch import Tensor
 
 from everlearn import storage
 from everlearn.boosting.selection import Candidate, Recipe, Search, label_free_recipe
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Reader, Skipped, warn_of_skipped
 from everlearn.data.opening import Data, open_data
 from everlearn.data.splits import class_names, class_numbers, stratified
@@ -76,7 +77,7 @@ def boost(
     backbone = load_network(model, layer)
     recipe = named_recipe(features, backbone)
     label_free = label_free_recipe(backbone.modality, backbone.poolings)
-    whole = open_data(data, backbone.modality, text_column=text_column, label_column=label_column)
+    whole = open_data(data, backbone.modality, Columns(text_column, label_column))
     is_search = recipe is None and _has_labels_to_choose_by(whole)
     chosen = _sampled(whole, sample, seed, by_label=is_search)
 

@@ -17,31 +17,32 @@ ID_NAMES = ("id", "_id", "uid", "uuid")
 
 
 @dataclass(frozen=True)
-class Columns:
+class Roles:
     item: str
     label: str | None
     id: str | None
 
 
 @dataclass(frozen=True)
-class ColumnChoice:
+class Columns:
     """The columns that the user named, if any."""
 
-    item: str | None = None
+    text: str | None = None
     label: str | None = None
+    id: str | None = None
 
     def count_known(self, names: Sequence[str], modality: Modality) -> int:
         """For how many of item, label and id there is a column among `names`."""
         roles = (
-            [self.item] if self.item else ITEM_NAMES[modality],
+            [self.text] if self.text else ITEM_NAMES[modality],
             [self.label] if self.label else LABEL_NAMES,
-            ID_NAMES,
+            [self.id] if self.id else ID_NAMES,
         )
         return sum(_find(names, wanted) is not None for wanted in roles)
 
     def settle(
         self, table: str, names: Sequence[str], candidates: Sequence[str], modality: Modality
-    ) -> Columns:
+    ) -> Roles:
         """`candidates` are the columns whose type could hold the items."""
 
         def named(wanted: str) -> str:
@@ -51,9 +52,10 @@ class ColumnChoice:
 
         listed = ", ".join(names)
         label = named(self.label) if self.label else _find(names, LABEL_NAMES)
-        identifier = _find([name for name in names if name != label], ID_NAMES)
+        others = [name for name in names if name != label]
+        identifier = named(self.id) if self.id else _find(others, ID_NAMES)
         free = [name for name in candidates if name not in (label, identifier)]
-        item = named(self.item) if self.item else _find(free, ITEM_NAMES[modality])
+        item = named(self.text) if self.text else _find(free, ITEM_NAMES[modality])
         if item is None and len(free) == 1:
             item = free[0]
         if item is None:
@@ -64,7 +66,7 @@ class ColumnChoice:
         if label is None or (label == item and not self.label):
             others = [name for name in names if name not in (item, identifier)]
             label = others[0] if len(others) == 1 else None
-        return Columns(item, label, identifier)
+        return Roles(item, label, identifier)
 
 
 def _find(names: Sequence[str], wanted: Sequence[str]) -> str | None:

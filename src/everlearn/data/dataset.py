@@ -4,11 +4,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from everlearn.errors import EverlearnError, UnreadableItem
 from everlearn.progress import log
@@ -37,6 +38,16 @@ class Dataset:
     """The undecoded items at some ascending rows. One known to be bad is an UnreadableItem."""
     location: str | None = None
     """How to find it again from any folder. None for data in memory."""
+    metadata: pa.Table | None = None
+    """A table's other columns, row for row."""
+    own_ids: Sequence[bool] = ()
+    """For each row, whether its id comes from the user's id column."""
+    left_out: list[Skipped] = field(default_factory=list)
+    """Files that were found and not taken as items."""
+
+    def __post_init__(self) -> None:
+        if not len(self.own_ids):
+            object.__setattr__(self, "own_ids", [False] * len(self.ids))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -48,6 +59,8 @@ class Dataset:
             self,
             ids=[self.ids[row] for row in kept],
             labels=[self.labels[row] for row in kept],
+            own_ids=[self.own_ids[row] for row in kept],
+            metadata=self.metadata and self.metadata.take(np.asarray(kept, dtype=int)),
             fetch=lambda wanted: self.fetch([kept[row] for row in wanted]),
         )
 
@@ -78,8 +91,14 @@ def concatenate(parts: Sequence[Dataset], name: str) -> Dataset:
             if len(group):
                 yield from part.fetch((group - (end - len(part))).tolist())
 
-    ids = [item for part in parts for item in part.ids]
-    return Dataset(name, ids, [label for part in parts for label in part.labels], fetch)
+    return Dataset(
+        name,
+        [item for part in parts for item in part.ids],
+        [label for part in parts for label in part.labels],
+        fetch,
+        own_ids=[own for part in parts for own in part.own_ids],
+        left_out=[file for part in parts for file in part.left_out],
+    )
 
 
 def chunks(items: Iterable[Sample], size: int) -> Iterator[list[Sample]]:
@@ -104,7 +123,7 @@ class Reader(Generic[Sample]):
         self.may_be_empty, self.items_per_job = may_be_empty, items_per_job
         self.dataset = dataset
         self.decode = decode
-        self.skipped: list[Skipped] = []
+        self.skipped = list(dataset.left_out)
 
     def __iter__(self) -> Iterator[tuple[int, Sample]]:
         for row, outcome in enumerate(self._outcomes()):
@@ -135,6 +154,8 @@ class Reader(Generic[Sample]):
 
 
 def check_something_read(dataset: Dataset, skipped: Sequence[Skipped]) -> None:
+    left_out = set(dataset.left_out)
+    skipped = [item for item in skipped if item not in left_out]
     if skipped and len(skipped) == len(dataset):
         raise EverlearnError(
             f"Nothing in {dataset.name} can be read. {skipped[0].path}: {skipped[0].reason}."

@@ -13,14 +13,14 @@ from torch.utils.data import Dataset as TorchDataset
 from torch.utils.data import IterableDataset
 
 from everlearn.data.audio import MOST_CHANNELS
-from everlearn.data.columns import ColumnChoice, as_label
+from everlearn.data.columns import Columns, as_label
 from everlearn.data.dataset import Dataset, Modality
 from everlearn.errors import EverlearnError, UnreadableItem, first_line
 
 NAME = "the data passed in"
 
 
-def open_in_memory(data: Any, modality: Modality, choice: ColumnChoice) -> Dataset:
+def open_in_memory(data: Any, modality: Modality, choice: Columns) -> Dataset:
     if _is_pair(data):
         items, labels = open_in_memory(data[0], modality, choice), list(map(_label, data[1]))
         if len(labels) != len(items):

@@ -2,12 +2,15 @@
 
 import glob
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
+
+from PIL.Image import Image
 
 from everlearn.data.audio import is_audio
-from everlearn.data.columns import ColumnChoice
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Modality, concatenate
 from everlearn.data.folders import is_litter, open_files, open_folder, walk
 from everlearn.data.images import is_image
@@ -19,29 +22,33 @@ from everlearn.data.tables import is_table, open_table
 from everlearn.data.texts import is_text
 from everlearn.errors import EverlearnError
 from everlearn.progress import log
-from everlearn.storage import absolute, as_path, is_path
+from everlearn.storage import absolute, as_path
 
 STRAY_FILES = 10
 IS_ITEM = {"image": is_image, "text": is_text, "audio": is_audio}
 
-Data = Any
+
+class Indexed(Protocol):
+    """Anything that gives its items by number, as a torch data set does."""
+
+    def __getitem__(self, row: Any, /) -> Any: ...
+
+
+Data = str | os.PathLike[str] | Dataset | Image | Indexed | Iterable[Any]
 """A path, a glob, a public set's name, a list, an array, a data set, or (items, labels)."""
 
 
 def open_data(
     data: Data,
     modality: Modality = "image",
-    *,
+    columns: Columns = Columns(),
     split: Split = "train",
-    text_column: str | None = None,
-    label_column: str | None = None,
 ) -> Dataset:
     """`split` matters only for a public set."""
-    choice = ColumnChoice(text_column, label_column)
     if isinstance(data, Dataset):
         return data
-    if not is_path(data):
-        if not len(found := open_in_memory(data, modality, choice)):
+    if not isinstance(data, str | os.PathLike):
+        if not len(found := open_in_memory(data, modality, columns)):
             raise EverlearnError("The data passed in is empty.")
         return found
     name = os.fspath(data)
@@ -49,9 +56,9 @@ def open_data(
         return replace(PUBLIC_SETS[name](split), name=name, location=name)
     paths = matches(name)
     if paths == [as_path(name)] and is_text(paths[0]) and not _is_list(paths[0], modality):
-        parts = [open_table(paths[0], modality, choice)]  # as Excel saves "Unicode text"
+        parts = [open_table(paths[0], modality, columns)]  # as Excel saves "Unicode text"
     else:
-        parts = [part for path in paths for part in _open_path(path, modality, choice, split)]
+        parts = [part for path in paths for part in _open_path(path, modality, columns, split)]
     found = concatenate(parts, name)
     if not len(found):
         raise EverlearnError(f"{name} holds no {modality} data. Check the path and the model.")
@@ -95,7 +102,7 @@ def _is_list(path: Path, modality: Modality) -> bool:
     return modality == "image" and path.name.endswith(("_train.txt", "_test.txt"))
 
 
-def _open_path(path: Path, modality: Modality, choice: ColumnChoice, split: Split) -> list[Dataset]:
+def _open_path(path: Path, modality: Modality, columns: Columns, split: Split) -> list[Dataset]:
     is_item = IS_ITEM[modality]
     if modality == "image" and (file := cifar_file(path, split)):
         return [open_cifar(file)]
@@ -113,9 +120,9 @@ def _open_path(path: Path, modality: Modality, choice: ColumnChoice, split: Spli
             )
         if len(files):
             return [files]
-        return [part for table in tables for part in _open_path(table, modality, choice, split)]
+        return [part for table in tables for part in _open_path(table, modality, columns, split)]
     if is_parquet(path):
-        return [open_parquet(path, modality, choice)]
+        return [open_parquet(path, modality, columns)]
     if is_table(path):
-        return [open_table(path, modality, choice)]
+        return [open_table(path, modality, columns)]
     return [open_files(str(path), [str(path)], [None])] if is_item(path) else []

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from everlearn.data.columns import ColumnChoice, as_label
+from everlearn.data.columns import Columns, as_label
 from everlearn.data.dataset import Dataset, Modality
 from everlearn.errors import EverlearnError, first_line
 
@@ -21,7 +21,7 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
-def open_parquet(path: Path, modality: Modality, choice: ColumnChoice) -> Dataset:
+def open_parquet(path: Path, modality: Modality, choice: Columns) -> Dataset:
     with reading(path) as file:
         schema = file.schema_arrow
         candidates = [field.name for field in schema if _could_hold(field.type, modality)]

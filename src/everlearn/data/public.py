@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from everlearn.data.columns import ColumnChoice
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset
 from everlearn.data.memory import open_in_memory
 from everlearn.data.parquet import open_parquet
@@ -26,7 +26,7 @@ def cifar100(split: Split) -> Dataset:
             f"cifar100 could not be downloaded ({first_line(error)}). Check the connection, or "
             "pass a folder or Parquet files."
         ) from error
-    return open_parquet(Path(path), "image", ColumnChoice(label="fine_label"))
+    return open_parquet(Path(path), "image", Columns(label="fine_label"))
 
 
 def digits(split: Split) -> Dataset:
@@ -35,7 +35,7 @@ def digits(split: Split) -> Dataset:
 
     loaded = load_digits()
     rows = (np.arange(len(loaded.target)) % 4 == 0) == (split == "test")
-    return open_in_memory((loaded.images[rows] / 16, loaded.target[rows]), "image", ColumnChoice())
+    return open_in_memory((loaded.images[rows] / 16, loaded.target[rows]), "image", Columns())
 
 
 PUBLIC_SETS = {"cifar100": cifar100, "digits": digits}

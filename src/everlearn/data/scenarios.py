@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, concatenate
 from everlearn.data.opening import Data, locate, matches, open_data, warn_of_overlap
 from everlearn.data.splits import CLASS_SEED, DATA_SEED, class_names, class_numbers, deal
@@ -50,8 +51,8 @@ def cut_into_tasks(
                 f"There are {len(cut.task_names)} domains, not {tasks}. Drop --tasks."
             )
         return cut
-    known = open_data(train, label_column=label_column).labelled()
-    unknown = open_data(test, split="test", label_column=label_column).labelled()
+    known = open_data(train, columns=Columns(label=label_column)).labelled()
+    unknown = open_data(test, columns=Columns(label=label_column), split="test").labelled()
     known_labels, unknown_labels, classes = _numbered(known, unknown)
     if kind == "class":
         count = tasks or min(DEFAULT_TASKS, len(classes))
@@ -89,7 +90,10 @@ def _by_domain(
                 f"{option} has the domains {', '.join(domains)}, but {', '.join(names)} are due. "
                 "Check the globs, or the 'domains' setting."
             )
-        parts = [open_data(domains[name], label_column=label_column).labelled() for name in names]
+        parts = [
+            open_data(domains[name], columns=Columns(label=label_column)).labelled()
+            for name in names
+        ]
         is_glob = isinstance(given, str | os.PathLike)
         whole = concatenate(parts, os.fspath(given) if is_glob else "the domains passed in")
         wholes.append(replace(whole, location=locate(given) if is_glob else None))

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from everlearn.data.columns import ColumnChoice, as_label
+from everlearn.data.columns import Columns, as_label
 from everlearn.data.dataset import Dataset, Modality
 from everlearn.data.texts import LARGEST_FILE, read_text
 from everlearn.errors import EverlearnError, UnreadableItem
@@ -31,7 +31,7 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in DELIMITED | JSON_LINES
 
 
-def open_table(path: Path, modality: Modality, choice: ColumnChoice) -> Dataset:
+def open_table(path: Path, modality: Modality, choice: Columns) -> Dataset:
     """For images and audio, the item column holds paths from the table's folder."""
     try:
         text = read_text(path)
@@ -46,16 +46,19 @@ def open_table(path: Path, modality: Modality, choice: ColumnChoice) -> Dataset:
         names, rows = _delimited(path, text, modality, choice)
     columns = choice.settle(str(path), names, names, modality)
 
-    ids, labels, items = [], [], []
+    ids, own, labels, items = [], [], [], []
     for number, row in enumerate(rows):
         cells = row if isinstance(row, dict) else {columns.item: row}
         item, fallback = cells.get(columns.item), f"{path}#{number}"
         if modality != "text" and isinstance(item, str):
             item = fallback = os.path.normpath(path.parent / item.strip())
         ids.append(as_label(cells.get(columns.id or "")) or fallback)
+        own.append(as_label(cells.get(columns.id or "")) is not None)
         labels.append(as_label(cells.get(columns.label or "")))
         items.append(item)
-    return Dataset(str(path), ids, labels, lambda wanted: (items[row] for row in wanted))
+    return Dataset(
+        str(path), ids, labels, lambda wanted: (items[row] for row in wanted), own_ids=own
+    )
 
 
 def _json_rows(text: str) -> Iterator[Row]:
@@ -75,7 +78,7 @@ def _json_rows(text: str) -> Iterator[Row]:
 
 
 def _delimited(
-    path: Path, text: str, modality: Modality, choice: ColumnChoice
+    path: Path, text: str, modality: Modality, choice: Columns
 ) -> tuple[list[str], Iterator[Row]]:
     stream = io.StringIO(text, newline="")
     top = list(islice(stream, LINES_TO_FIND_HEADER))
@@ -112,7 +115,7 @@ def _delimited(
 
 
 def _find_header(
-    path: Path, top: list[str], modality: Modality, choice: ColumnChoice
+    path: Path, top: list[str], modality: Modality, choice: Columns
 ) -> tuple[int, str, list[str]]:
     """The first line with a column name that we know, and the delimiter that shows it."""
     readings = [
@@ -139,7 +142,7 @@ def _find_header(
                 log.info(f"{path}: the header is on line {line + 1}; the lines above are ignored.")
             return line, delimiter, names
     first = next((text.strip() for text in top if text.strip()), "")
-    wanted = f"a column '{choice.item}'" if choice.item else f"an obvious {modality} column"
+    wanted = f"a column '{choice.text}'" if choice.text else f"an obvious {modality} column"
     raise EverlearnError(
         f"{path} has no header with {wanted}; it starts with {first[:80]!r}. Add a header line "
         f"with a column '{modality}', or name yours with --text-column."

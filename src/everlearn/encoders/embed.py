@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from everlearn import storage
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import (
     Dataset,
     Reader,
@@ -71,7 +72,7 @@ def embed(
     for target in filter(None, (path, ids_path)):
         storage.check_output(target, overwrite)
     encoder = load(model, branch=branch)
-    dataset = open_data(data, encoder.modality, text_column=text_column)
+    dataset = open_data(data, encoder.modality, Columns(text_column))
     if dataset.location and Path(dataset.location).resolve() == path.resolve():
         raise EverlearnError(f"{path} is the input. Choose another --out.")
 
@@ -91,7 +92,7 @@ def embed(
 
 def _help(model: Model, data: Data, branch: int | None, text_column: str | None, task: str) -> None:
     encoder = load(model, branch=branch)
-    dataset = open_data(data, encoder.modality, text_column=text_column)
+    dataset = open_data(data, encoder.modality, Columns(text_column))
     if _task_digest(encoder, dataset) != task:
         raise EverlearnError("The processes see different data or models. Let neither change.")
     ranks.gather_streams(_own_outcomes(encoder, dataset))

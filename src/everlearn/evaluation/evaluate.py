@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 import torch
 
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Reader, Skipped, warn_of_skipped
 from everlearn.data.layouts import Landmarks, open_landmarks
 from everlearn.data.opening import Data, open_data, warn_of_overlap
@@ -80,14 +81,14 @@ def evaluate(
     encoder = load(model)
     changes = {name: v for name, v in (("k", k), ("temperature", temperature)) if v is not None}
     vote = Vote.parse(encoder.vote.model_dump() | changes)
-    columns = {"text_column": text_column, "label_column": label_column}
-    known = open_data(train, encoder.modality, split="train", **columns)
+    columns = Columns(text_column, label_column)
+    known = open_data(train, encoder.modality, columns)
     if test is None:
         bank = encoder.embed_all(known.sample(HEALTH_SAMPLE))
         return _evaluation("label-free", "spread and effective rank", bank, [], None)
 
     known = known.labelled()
-    unknown = open_data(test, encoder.modality, split="test", **columns).labelled()
+    unknown = open_data(test, encoder.modality, columns, "test").labelled()
     warn_of_overlap(known, unknown)
     known, unread = _few_readable(known, encoder, shots, label_fraction)
     names = class_names(known.labels)

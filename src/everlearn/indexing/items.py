@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Modality
 from everlearn.data.opening import Data, locate, open_data
 from everlearn.data.stamps import UNKNOWN, file_of, is_unchanged, stamp
@@ -37,8 +38,7 @@ class Items:
         found = open_data(
             locate(data) if is_path(data) else data,
             modality,
-            text_column=text_column,
-            label_column=label_column,
+            Columns(text_column, label_column),
         )
         if found.location is not None:
             origin = json.dumps([found.location, text_column, label_column])

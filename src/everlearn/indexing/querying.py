@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Skipped, warn_of_skipped
 from everlearn.data.opening import Data, open_data
 from everlearn.encoders.loading import Model
@@ -74,10 +75,10 @@ def classify(
     state = Index.open(index).current
     searcher, columns = (
         searcher_of(state),
-        {"text_column": text_column, "label_column": label_column},
+        Columns(text_column, label_column),
     )
     searcher.class_sizes()  # before the slow part: without labels, it refuses
-    items = open_data(data, state.space.modality, split="test", **columns)
+    items = open_data(data, state.space.modality, columns, "test")
     embedded = encoder_of(state, model).embed_all(items)
     predictions = searcher.classify([items.ids[n] for n in embedded.rows], embedded.vectors, exact)
     warn_of_skipped(embedded.skipped)

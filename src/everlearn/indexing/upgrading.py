@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Skipped, warn_of_skipped
 from everlearn.data.opening import Data, open_data
 from everlearn.encoders.loading import Model, load
@@ -53,7 +54,7 @@ def upgrade(
             )
         if encoder.identity == old.space.identity:
             raise EverlearnError("The index already has that encoder. Give a newer one.")
-        sample = open_data(data, encoder.modality, text_column=text_column).sample(MOST_PAIRS)
+        sample = open_data(data, encoder.modality, Columns(text_column)).sample(MOST_PAIRS)
         before, after = encoder_of(old, old_model).embed_all(sample), encoder.embed_all(sample)
         warn_of_skipped(after.skipped)
         new = new_state(opened.folder, encoder)

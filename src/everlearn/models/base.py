@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Modality, Reader, Skipped, chunks
 from everlearn.data.opening import Data, open_data
 from everlearn.errors import EverlearnError
@@ -91,7 +92,7 @@ class Encoder(ABC):
 
         An unreadable item is an error here, since leaving it out would shift the rows after it.
         """
-        embedded = self.embed_all(open_data(items, self.modality, text_column=text_column))
+        embedded = self.embed_all(open_data(items, self.modality, Columns(text_column)))
         if embedded.skipped:
             first = embedded.skipped[0]
             raise EverlearnError(

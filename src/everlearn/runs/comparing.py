@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Reader, chunks
 from everlearn.data.opening import Data, open_data
 from everlearn.data.splits import class_names, class_numbers
@@ -35,7 +36,7 @@ def watched_sets(known: Sequence[Watched], added: Data, label_column: str | None
     for data in [added] if is_path(added) else added or []:
         if not is_path(data):
             raise EverlearnError("A watched set is read again at each update, so give its path.")
-        found = open_data(data, split="test", label_column=label_column).labelled()
+        found = open_data(data, "image", Columns(label=label_column), "test").labelled()
         assert found.location is not None
         if len(found) < 2:
             raise EverlearnError(f"{data} has one labelled image, which cannot be scored.")
@@ -61,7 +62,7 @@ def label_free_changes(before: Tensor | None, after: Tensor, new: Health) -> lis
 def accuracy_change(watched: Watched, before: ImageEncoder | None, after: ImageEncoder) -> Change:
     measure = f"Accuracy on {watched.name} (%)"
     try:
-        found = open_data(watched.location, split="test", label_column=watched.label_column)
+        found = open_data(watched.location, "image", Columns(label=watched.label_column), "test")
         encoders = [before, after] if before else [after]
         scores = _accuracies(found.labelled().sample(WATCHED_SAMPLE), encoders)
     except (EverlearnError, OSError) as error:  # deleting old data must not stop an update

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from everlearn import storage
-from everlearn.data.columns import ColumnChoice
+from everlearn.data.columns import Columns
 from everlearn.data.opening import Data
 from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
@@ -67,7 +67,7 @@ def train(
     )
     requested, run = load_settings(recipe, changes), Run(as_path(out))
     storage.check_output(run.folder, overwrite, RUN_FORMAT)
-    opened = TaskData.open(data, requested, [], ColumnChoice(text_column, label_column))
+    opened = TaskData.open(data, requested, [], Columns(text_column, label_column))
     requested = choose_network(requested, opened.side, choose_device())
     watched, learner = (
         watched_sets([], watch, label_column),
@@ -111,7 +111,7 @@ def update(
     with opened.locked():
         plan = _finished_plan(opened, discard_unfinished)
         requested, version = _updated_settings(plan.requested, changes), len(plan.tasks) + 1
-        new = TaskData.open(data, requested, plan.classes, ColumnChoice(text_column, label_column))
+        new = TaskData.open(data, requested, plan.classes, Columns(text_column, label_column))
         watched = watched_sets(plan.watched, watch, label_column)
         learner = check_learner(requested, new.classes, opened.version_folder(version - 1))
         past = Past(plan.tasks, opened.statistics(version - 1))

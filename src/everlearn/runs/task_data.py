@@ -1,13 +1,13 @@
 """The data of one train or update: images and, if the method wants them, labels or texts."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
 
-from everlearn.data.columns import ColumnChoice
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Reader, Skipped, warn_of_skipped
 from everlearn.data.decoding import typical_side
 from everlearn.data.opening import Data, open_data
@@ -35,15 +35,13 @@ class TaskData:
     label_column: str | None
 
     @classmethod
-    def open(
-        cls, data: Data, settings: Settings, classes: list[str], columns: ColumnChoice
-    ) -> Self:
-        images, texts, skipped = open_data(data, label_column=columns.label), None, []
+    def open(cls, data: Data, settings: Settings, classes: list[str], columns: Columns) -> Self:
+        images, texts, skipped = open_data(data, "image", replace(columns, text=None)), None, []
         if METHODS[settings.method].needs_labels:
             images = images.labelled()
             classes = classes + class_names(set(images.labels) - set(classes))
         if settings.method_options.get("text_model"):
-            captions = open_data(data, "text", text_column=columns.item)
+            captions = open_data(data, "text", columns)
             if len(captions) != len(images) or (images.location and Path(images.location).is_dir()):
                 raise EverlearnError("Pairs come in a table with an image and a text on each row.")
             reader = Reader(captions, decode_text)

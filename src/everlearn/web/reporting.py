@@ -10,6 +10,7 @@ import yaml
 from PIL import ImageOps
 
 from everlearn import storage
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Reader, concatenate
 from everlearn.data.images import decode_image
 from everlearn.data.opening import Data, open_data
@@ -96,7 +97,7 @@ def _recorded_data(plan: Plan, opening: Callable[..., Dataset]) -> Dataset | Non
     parts = []
     for place, column in dict(places).items():
         try:
-            parts += [opening(place, split="test", label_column=column)] if place else []
+            parts += [opening(place, "image", Columns(label=column), "test")] if place else []
         except EverlearnError as error:
             log.info(f"The report shows no images of {place}: {error}")
     return concatenate(parts, "the run's data") if parts else None
