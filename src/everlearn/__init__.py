@@ -3,87 +3,58 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from everlearn.api.features import *
+from everlearn.api.indexes import *
+from everlearn.api.learning import *
 from everlearn.errors import EverlearnError
 
 if TYPE_CHECKING:
-    from everlearn.boosting.boost import boost
-    from everlearn.encoders.embed import embed
-    from everlearn.encoders.export import export
-    from everlearn.encoders.loading import load
-    from everlearn.evaluation.evaluate import evaluate
-    from everlearn.indexing.querying import classify, cluster, search
-    from everlearn.indexing.upgrading import rollback, upgrade
-    from everlearn.indexing.verbs import add, index, relabel, remove
-    from everlearn.runs.demonstration import demo
-    from everlearn.runs.drifting import drift
-    from everlearn.runs.experiments import experiment
-    from everlearn.runs.learning import resume, train, update
-    from everlearn.segmentation.segment import segment
-    from everlearn.web.reporting import report
-    from everlearn.web.server import serve
+    from everlearn.boosting.boost import BoostResult
+    from everlearn.data.opening import Data
+    from everlearn.encoders.embed import EmbedResult
+    from everlearn.encoders.export import ExportResult
+    from everlearn.encoders.loading import Encoder
+    from everlearn.evaluation.evaluate import Evaluation
+    from everlearn.indexing.folder import Index
+    from everlearn.indexing.querying import ClassifyResult, ClusterResult, SearchResult
+    from everlearn.indexing.upgrading import MoveResult
+    from everlearn.indexing.verbs import AddResult, EditResult
+    from everlearn.runs.demonstration import DemoResult
+    from everlearn.runs.drifting import DriftResult
+    from everlearn.runs.results import ExperimentResult, TrainResult
+    from everlearn.runs.sweeps import SweepResult
+    from everlearn.segmentation.segment import SegmentResult
+    from everlearn.training.run import Run
 
-__all__ = [
-    "EverlearnError",
-    "add",
-    "boost",
-    "classify",
-    "cluster",
-    "demo",
-    "drift",
-    "embed",
-    "evaluate",
-    "experiment",
-    "export",
-    "index",
-    "load",
-    "relabel",
-    "remove",
-    "report",
-    "resume",
-    "rollback",
-    "search",
-    "segment",
-    "serve",
-    "train",
-    "update",
-    "upgrade",
-]
-
-# Verbs load on first use, so that `--help` does not wait for torch.
-_HOMES = {
-    "add": "indexing.verbs",
-    "boost": "boosting.boost",
-    "classify": "indexing.querying",
-    "cluster": "indexing.querying",
-    "demo": "runs.demonstration",
-    "drift": "runs.drifting",
-    "embed": "encoders.embed",
-    "evaluate": "evaluation.evaluate",
-    "experiment": "runs.experiments",
-    "export": "encoders.export",
-    "index": "indexing.verbs",
-    "load": "encoders.loading",
-    "relabel": "indexing.verbs",
-    "remove": "indexing.verbs",
-    "report": "web.reporting",
-    "resume": "runs.learning",
-    "rollback": "indexing.upgrading",
-    "search": "indexing.querying",
-    "segment": "segmentation.segment",
-    "serve": "web.server",
-    "train": "runs.learning",
-    "update": "runs.learning",
-    "upgrade": "indexing.upgrading",
+# The same types again, by module. Each loads on first use, so that importing stays quick.
+_TYPES = {
+    "boosting.boost": "BoostResult",
+    "data.opening": "Data",
+    "encoders.embed": "EmbedResult",
+    "encoders.export": "ExportResult",
+    "encoders.loading": "Encoder",
+    "evaluation.evaluate": "Evaluation",
+    "indexing.folder": "Index",
+    "indexing.querying": "ClassifyResult ClusterResult SearchResult",
+    "indexing.upgrading": "MoveResult",
+    "indexing.verbs": "AddResult EditResult",
+    "runs.demonstration": "DemoResult",
+    "runs.drifting": "DriftResult",
+    "runs.results": "ExperimentResult TrainResult",
+    "runs.sweeps": "SweepResult",
+    "segmentation.segment": "SegmentResult",
+    "training.run": "Run",
 }
 
-
-def __dir__() -> list[str]:
-    return __all__
-
-
 if not TYPE_CHECKING:
+    _MODULES = {name: module for module, names in _TYPES.items() for name in names.split()}
+    _VERBS = [n for n, v in globals().items() if "everlearn.api." in getattr(v, "__module__", "")]
+    __all__ = ["EverlearnError", *_VERBS, *_MODULES]
+
+    def __dir__() -> list[str]:
+        return __all__
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'everlearn' has no attribute '{name}'")
-        return getattr(import_module(f"everlearn.{_HOMES[name]}"), name)
+        return getattr(import_module(f"everlearn.{_MODULES[name]}"), name)

@@ -1,16 +1,20 @@
+import ast
 import inspect
 import io
 import json
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 import torch
 from helpers import TINY
+from typer.main import get_command
 
 import everlearn
 from everlearn.cli.app import app, main
+from everlearn.cli.commands import read_docstring
 from everlearn.runs.recipe_files import PACKAGED
 
 SMALL = [part for name, value in TINY.items() for part in ("--set", f"{name}={value}")]
@@ -35,18 +39,26 @@ def test_help_does_not_import_torch():
     assert "torch" not in done.stderr
 
 
-def test_commands_and_verbs_take_the_same_arguments():
-    commands = [
-        c for group in app.registered_groups for c in group.typer_instance.registered_commands
-    ]
-    assert {c.callback.__name__ for c in commands} == set(everlearn.__all__) - {
-        "load",
-        "EverlearnError",
-    }
-    for command in commands:
-        verb = getattr(everlearn, command.callback.__name__)
-        options = set(inspect.signature(command.callback).parameters) - {"json"}
-        assert options == set(inspect.signature(verb).parameters)
+VERBS = [name for name in everlearn.__all__ if name.islower()]
+
+
+def test_every_verb_but_load_is_a_command():
+    assert set(get_command(app).commands) == set(VERBS) - {"load"}
+
+
+@pytest.mark.parametrize("name", VERBS)
+def test_a_verb_explains_each_argument(name):
+    verb = getattr(everlearn, name)
+    assert list(read_docstring(verb)[1]) == list(inspect.signature(verb).parameters)
+
+
+def test_type_checkers_see_the_types_that_load_late():
+    source = ast.parse(inspect.getsource(everlearn))
+    imports = next(node for node in source.body if isinstance(node, ast.If)).body
+    declared = {alias.name: line.module for line in imports for alias in line.names}
+    assert set(declared) == set(everlearn.__all__) - {*VERBS, "EverlearnError"}
+    for name, module in declared.items():
+        assert getattr(everlearn, name) is getattr(import_module(module), name)
 
 
 def test_json_is_alone_on_standard_output(cli, tmp_path, photos):

@@ -1,4 +1,4 @@
-"""The entry point, and how it ends."""
+"""The command line: its commands, and how it ends on a mistake or a signal."""
 
 import atexit
 import gc
@@ -10,7 +10,9 @@ from typing import NoReturn
 
 from typer import Typer
 
-from everlearn.cli import display, features, indexes, learning
+from everlearn.api import features, indexes, learning
+from everlearn.cli import display, index_display
+from everlearn.cli.commands import add_command
 from everlearn.errors import EverlearnError, is_out_of_memory
 from everlearn.progress import plain
 
@@ -21,9 +23,30 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.add_typer(learning.commands)
-app.add_typer(features.commands)
-app.add_typer(indexes.commands)
+add_command(app, learning.demo, display.demonstrated, "out")
+add_command(app, learning.train, display.any_run, "out")
+add_command(app, learning.update, display.any_run)
+add_command(app, learning.resume, display.any_run)
+add_command(app, learning.drift, display.drifted)
+add_command(app, learning.experiment, display.any_run, "train", "test", "out")
+add_command(app, learning.report, display.reported)
+
+add_command(app, features.evaluate, display.evaluated, "train", "test")
+add_command(app, features.boost, display.boosted, "out")
+add_command(app, features.embed, display.embedded, "out")
+add_command(app, features.export, display.exported, "out")
+add_command(app, features.segment, display.segmented, "examples", "out")
+
+add_command(app, indexes.index, index_display.added, "out")
+add_command(app, indexes.add, index_display.added)
+add_command(app, indexes.search, index_display.found, "k")
+add_command(app, indexes.classify, index_display.classified)
+add_command(app, indexes.cluster, index_display.clustered)
+add_command(app, indexes.relabel, index_display.relabelled)
+add_command(app, indexes.remove, index_display.removed)
+add_command(app, indexes.upgrade, index_display.moved)
+add_command(app, indexes.rollback, index_display.moved)
+add_command(app, indexes.serve, None)
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from typing import Any
 
 from rich.console import Console
@@ -17,11 +17,16 @@ def is_follower() -> bool:
     return "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0"
 
 
-def show(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
+def show(verb: str, result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
+    """Print a result. In JSON, one that has no fields goes under the name of its verb."""
     if is_follower():
         return
     if as_json:
-        print(json.dumps(result if isinstance(result, dict) else asdict(result), default=str))
+        print(
+            json.dumps(
+                asdict(result) if is_dataclass(type(result)) else {verb: result}, default=str
+            )
+        )
     else:
         for_people(result)
 
@@ -103,7 +108,11 @@ def any_run(result: Any) -> None:
 
 def demonstrated(result: Any) -> None:
     experimented(result)
-    print(f"Report: {result.report}")
+    reported(result.report)
+
+
+def reported(path: Any) -> None:
+    print(f"Report: {path}")
 
 
 def evaluated(result: Any) -> None:

@@ -55,6 +55,14 @@ def clustered(result: Any) -> None:
     )
 
 
+def relabelled(result: Any) -> None:
+    print(f"Labelled {result.count:,} items.")
+
+
+def removed(result: Any) -> None:
+    print(f"Removed {result.count:,}; {result.total:,} are left.")
+
+
 def moved(result: Any) -> None:
     if quality := result.quality:
         print(

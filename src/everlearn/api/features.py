@@ -1,0 +1,185 @@
+"""Verbs that use a frozen encoder."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from everlearn.boosting.boost import BoostResult
+    from everlearn.data.opening import Data
+    from everlearn.encoders.embed import EmbedResult
+    from everlearn.encoders.export import ExportResult
+    from everlearn.encoders.loading import Encoder, Model
+    from everlearn.evaluation.evaluate import Evaluation
+    from everlearn.segmentation.segment import SegmentResult
+    from everlearn.storage import PathLike
+
+
+def load(
+    model: Model,
+    *,
+    layer: str | None = None,
+    preprocessing: Any = None,
+    backbone: Model | None = None,
+    branch: int | None = None,
+) -> Encoder:
+    """Open an encoder, whose `encode` turns images, texts or clips into vectors.
+
+    Args:
+        model: A run, RUN@VERSION, a boosted encoder, a Hugging Face name or folder, or a module.
+        layer: The one whose gradient boost takes. Default: found.
+        preprocessing: How a module's inputs are prepared.
+        backbone: Stands in for a boosted encoder's model, if that has moved or was a module.
+        branch: 1 or 2: one side of a two-branch run, with vectors in the space that the two share.
+    """
+    from everlearn.encoders.loading import load
+
+    return load(model, layer=layer, preprocessing=preprocessing, backbone=backbone, branch=branch)
+
+
+def embed(
+    model: Model,
+    data: Data,
+    out: PathLike,
+    *,
+    branch: int | None = None,
+    devices: int | None = None,
+    text_column: str | None = None,
+    overwrite: bool = False,
+) -> EmbedResult:
+    """Write a vector for each item, in order.
+
+    Args:
+        model: A run, RUN@VERSION, a boosted encoder or a Hugging Face name.
+        data: A folder, Parquet files or a quoted glob, a table, or 'cifar100'.
+        out: A .npy or .parquet file.
+        branch: 1 or 2: the side of a two-branch run to use.
+        devices: Share the work between this many GPUs of this machine.
+        text_column: A table's column of texts.
+        overwrite: Replace an existing file.
+    """
+    arguments = dict(locals())
+    from everlearn.encoders.embed import embed
+
+    return embed(**arguments)
+
+
+def evaluate(
+    model: Model,
+    train: Data,
+    test: Data | None = None,
+    *,
+    protocol: str = "knn",
+    shots: int | None = None,
+    label_fraction: float = 1.0,
+    k: int | None = None,
+    temperature: float | None = None,
+    crop: bool = True,
+    text_column: str | None = None,
+    label_column: str | None = None,
+) -> Evaluation:
+    """Measure how good an encoder's vectors are.
+
+    Args:
+        model: A run, RUN@VERSION, a boosted encoder or a Hugging Face name.
+        train: The items to fit a probe on or, for retrieval, to search.
+        test: The items to score, or the queries. Leave it out for measures that need no labels.
+        protocol: knn, linear, retrieval or revisited.
+        shots: Use only the first so many of each class.
+        label_fraction: Use only this share of the labels.
+        k: Neighbours that vote.
+        temperature: Weigh votes by similarity.
+        crop: For revisited: cut each query to its box.
+        text_column: A table's column of texts.
+        label_column: A table's column of labels.
+    """
+    arguments = dict(locals())
+    from everlearn.evaluation.evaluate import evaluate
+
+    return evaluate(**arguments)
+
+
+def boost(
+    model: Model,
+    data: Data,
+    out: PathLike,
+    *,
+    features: str = "auto",
+    layer: str | None = None,
+    sample: int = 5000,
+    trial_passes: int = 1500,
+    seed: int = 0,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    overwrite: bool = False,
+) -> BoostResult:
+    """Get better vectors from a frozen image, text or audio encoder.
+
+    Args:
+        model: A run, RUN@VERSION or a Hugging Face name.
+        data: Items like those that it will embed. Their labels, if any, choose the features.
+        out: The folder to create.
+        features: auto, plain, paper, or gradients as kl+dino.
+        layer: Whose gradient to take. Default: found.
+        sample: The most items to fit and choose on.
+        trial_passes: Forward passes that auto may spend trying each many-view gradient.
+        seed: Fixes the heads, the sketch and the sample.
+        text_column: A table's column of texts.
+        label_column: A table's column of labels.
+        overwrite: Replace an existing boosted encoder.
+    """
+    arguments = dict(locals())
+    from everlearn.boosting.boost import boost
+
+    return boost(**arguments)
+
+
+def segment(
+    model: Model,
+    data: Data,
+    examples: PathLike,
+    out: PathLike,
+    *,
+    features: str = "plain",
+    image_size: int = 512,
+    bank_size: int = 409_600,
+    passes: int | None = None,
+    shots: int | None = None,
+    paper: bool = False,
+    overwrite: bool = False,
+) -> SegmentResult:
+    """Give every pixel a class, from example images and masks. Nothing is trained.
+
+    Args:
+        model: A run, RUN@VERSION or the Hugging Face name of an image model.
+        data: The images to segment. If they have masks, they are scored too.
+        examples: images/ beside masks/, or Pascal VOC or ADE20K.
+        out: The folder to create, for a mask and an overlay of each image.
+        features: plain or, for a ViT, gradient.
+        image_size: The side that images are resized to.
+        bank_size: The most example patches to keep.
+        passes: Views of each example. Default: 1 to 8.
+        shots: Use only so many examples, drawn at random.
+        paper: Vote exactly as the paper does.
+        overwrite: Replace an existing folder of results.
+    """
+    arguments = dict(locals())
+    from everlearn.segmentation.segment import segment
+
+    return segment(**arguments)
+
+
+def export(
+    model: PathLike, out: PathLike, *, format: str | None = None, overwrite: bool = False
+) -> ExportResult:
+    """Write an image encoder for timm, transformers or ONNX.
+
+    Args:
+        model: A run, RUN@VERSION or a Hugging Face name.
+        out: A folder, a .safetensors or an .onnx file.
+        format: safetensors or onnx. Default: from the name of the output.
+        overwrite: Replace an existing export.
+    """
+    from everlearn.encoders.export import export
+
+    return export(model, out, format=format, overwrite=overwrite)

@@ -1,0 +1,216 @@
+"""Verbs that learn an encoder, keep it up to date, and report on it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from pathlib import Path
+
+    from everlearn.data.opening import Data
+    from everlearn.runs.demonstration import DemoResult
+    from everlearn.runs.drifting import DriftResult
+    from everlearn.runs.results import ExperimentResult, TrainResult
+    from everlearn.runs.sweeps import SweepResult
+    from everlearn.storage import PathLike
+
+
+def train(
+    data: Data,
+    out: PathLike,
+    *,
+    method: str | None = None,
+    strategy: str | None = None,
+    backbone: str | None = None,
+    recipe: PathLike | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    image_size: int | None = None,
+    seed: int | None = None,
+    watch: PathLike | Sequence[PathLike] | None = None,
+    devices: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    overwrite: bool = False,
+) -> TrainResult:
+    """Learn an encoder from unlabeled images, as version 1 of a new run.
+
+    Args:
+        data: A folder, Parquet files or a quoted glob, a table, or 'cifar100'.
+        out: The run folder to create.
+        method: simclr (default), vicreg, barlow, byol, mocov2plus, swav, simsiam, dino, nnclr,
+            vicreg-branches, supcon or supervised.
+        strategy: How updates keep what was learnt: cassle (default), cassle-features (default from
+            pretrained weights), pnr, finetune, ewc, less-forget, pod; or er, der or lump, which
+            keep images.
+        backbone: widenet (default on a CPU), resnet18 (on a GPU), a timm model, or pretrained
+            weights such as facebook/dinov2-small.
+        recipe: A packaged recipe or a YAML file of settings.
+        epochs: Passes over the data. Default: from its size.
+        batch_size: Images in a step. Default: from the data.
+        image_size: Side in pixels. Default: from the data.
+        seed: Fixes every random draw. Default: 0.
+        watch: A labelled set to score this and every later version on. There may be several.
+        devices: Share the work between this many GPUs of this machine.
+        settings: Any setting by its name, such as optimizer.lr=0.001.
+        text_column: A table's column of texts, for pairs of an image and a text.
+        label_column: A table's column of labels.
+        overwrite: Replace an existing run.
+    """
+    arguments = dict(locals())
+    from everlearn.runs import learning
+
+    return learning.train(**arguments)
+
+
+def update(
+    run: PathLike,
+    data: Data,
+    *,
+    strategy: str | None = None,
+    stream: bool = False,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    seed: int | None = None,
+    watch: PathLike | Sequence[PathLike] | None = None,
+    devices: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    discard_unfinished: bool = False,
+) -> TrainResult:
+    """Add a version that has learnt from new images too. The old ones are not needed.
+
+    Args:
+        run: A folder made by train or experiment.
+        data: The new images: a folder, Parquet files or a quoted glob, or a table.
+        strategy: How this update keeps what was learnt. Default: the run's own.
+        stream: Cut the data, in its order, wherever it changes, and add a version for each part.
+        epochs: Passes over the data. Default: the run's own, or from the data's size.
+        batch_size: Images in a step. Default: the run's own, or from the data.
+        seed: Fixes every random draw. Default: the run's own.
+        watch: One more labelled set to score this and every later version on.
+        devices: Share the work between this many GPUs of this machine.
+        settings: Any setting by its name, such as optimizer.lr=0.001, for this update only.
+        text_column: A table's column of texts, for pairs of an image and a text.
+        label_column: A table's column of labels.
+        discard_unfinished: Drop an update that was interrupted.
+    """
+    arguments = dict(locals())
+    from everlearn.runs import learning
+
+    return learning.update(**arguments)
+
+
+def resume(
+    run: PathLike, *, devices: int | None = None
+) -> TrainResult | ExperimentResult | SweepResult:
+    """Finish an interrupted train, update or experiment, exactly as it would have ended.
+
+    Args:
+        run: The folder that the interrupted command was writing.
+        devices: Share the work between this many GPUs of this machine.
+    """
+    from everlearn.runs import learning
+
+    return learning.resume(run, devices=devices)
+
+
+def drift(run: PathLike, data: Data) -> DriftResult:
+    """Say whether new images differ from all that a run has learnt from.
+
+    Args:
+        run: A folder made by train or experiment.
+        data: The new images: a folder, Parquet files or a quoted glob, or a table.
+    """
+    from everlearn.runs import drifting
+
+    return drifting.drift(run, data)
+
+
+def experiment(
+    recipe: PathLike,
+    train: Data,
+    test: Data,
+    out: PathLike,
+    *,
+    method: str | Sequence[str] | None = None,
+    strategy: str | Sequence[str] | None = None,
+    scenario: str | None = None,
+    tasks: int | None = None,
+    backbone: str | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    image_size: int | None = None,
+    protocol: str | None = None,
+    label_fraction: float | None = None,
+    transfer_train: Data | None = None,
+    transfer_test: Data | None = None,
+    seed: int | str | Sequence[int] | None = None,
+    devices: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    label_column: str | None = None,
+    overwrite: bool = False,
+) -> ExperimentResult | SweepResult:
+    """Learn tasks in turn, and score every task after each.
+
+    Labels cut the tasks and fit the probe; a self-supervised method never sees them. Several
+    methods, strategies or seeds, with commas, make a sweep, which ends in a table.
+
+    Args:
+        recipe: cifar100-quick, cifar100-paper, another packaged name or a YAML file.
+        train: Labelled images to learn from: a folder, Parquet files, a table, or 'cifar100'.
+        test: Labelled images to score on.
+        out: The run folder to create.
+        method: As for train. Default: the recipe's.
+        strategy: As for train, or the baselines joint and first-task. Default: the recipe's.
+        scenario: What tasks differ in: class (default), data or domain.
+        tasks: How many tasks to cut the data into.
+        backbone: As for train. Default: the recipe's.
+        epochs: Passes over each task. Default: the recipe's, or from the data.
+        batch_size: Images in a step. Default: the recipe's, or from the data.
+        image_size: Side in pixels. Default: the recipe's, or from the data.
+        protocol: The probe: linear (default), knn, online or augmented.
+        label_fraction: The probe's share of the labels.
+        transfer_train: Another data set to probe at the end.
+        transfer_test: Its test part.
+        seed: Fixes every random draw. Default: 0.
+        devices: Share the work between this many GPUs of this machine.
+        settings: Any setting by its name, such as optimizer.lr=0.001.
+        label_column: A table's column of labels.
+        overwrite: Replace an existing run or sweep.
+    """
+    arguments = dict(locals())
+    from everlearn.runs import experiments
+
+    return experiments.experiment(**arguments)
+
+
+def report(
+    *runs: PathLike, out: PathLike | None = None, data: Data | None = None, overwrite: bool = False
+) -> Path:
+    """Write one self-contained HTML page about a run, or several side by side.
+
+    Args:
+        runs: Folders made by train or experiment.
+        out: The file to write. Default: report.html in the first run.
+        data: Images to show, since a run keeps none. Default: from where its data was.
+        overwrite: Replace an existing file.
+    """
+    from everlearn.web import reporting
+
+    return reporting.report(*runs, out=out, data=data, overwrite=overwrite)
+
+
+def demo(out: PathLike = "runs/demo", *, overwrite: bool = False) -> DemoResult:
+    """Learn handwritten digits two at a time, and write a report. Nothing is downloaded.
+
+    Args:
+        out: The run folder to create.
+        overwrite: Replace an existing run.
+    """
+    from everlearn.runs import demonstration
+
+    return demonstration.demo(out, overwrite=overwrite)
