@@ -15,8 +15,8 @@ import torch
 import everlearn
 from everlearn.data.opening import open_data
 from everlearn.evaluation.shift import Summary, change_points, shift_between
-from everlearn.runs.stretches import SHORTEST_STRETCH
-from everlearn.training.run import Run
+from everlearn.runs.folder import RunFolder
+from everlearn.runs.plan import SHORTEST_STRETCH
 
 DRAWS, STREAMS, NEAR = 200, 50, 10
 DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
@@ -27,14 +27,14 @@ def main(data, *runs):
     sets = {name: open_data(data / "pacs" / name / "test") for name in DOMAINS}
     sets["cifar100"] = open_data(data / "cifar100/test-*").select(range(5000))
     for folder in runs:
-        run, encoder = Run.open(folder), everlearn.load(f"{folder}@1")
+        run, encoder = RunFolder.open(folder), everlearn.load(f"{folder}@1")
         seen = run.statistics(1)
         vectors = {name: encoder.embed_all(found).vectors for name, found in sets.items()}
 
         def draw(name, count, vectors=vectors):
             return vectors[name][rng.permutation(len(vectors[name]))[:count]]
 
-        print(run.plan.tasks[0].describe(has_past=False))
+        print(f"{folder}, trained on {run.plan.tasks[0].data}")
         for count in (32, 128):
             alarms = {
                 name: np.mean(

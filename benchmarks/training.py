@@ -24,10 +24,9 @@ from everlearn.data.dataset import Reader
 from everlearn.data.images import decode_image
 from everlearn.data.opening import open_data
 from everlearn.hardware import choose_device, choose_dtype
-from everlearn.runs.automatic import choose_network
-from everlearn.runs.recipe_files import given, load_settings
+from everlearn.runs.defaults import for_network, given, resolve
+from everlearn.runs.folder import RunFolder
 from everlearn.training.learner import Learner
-from everlearn.training.run import Run
 
 SIDE = 2048
 
@@ -45,7 +44,7 @@ def everlearn_rate(options, images, strategy):
         settings = changes(options) | {"strategy": strategy}
         everlearn.train(few, run, recipe=options.recipe, settings=settings)
         everlearn.update(run, images)
-        first, *_, last = (line for line in Run(run).metrics() if line["version"] == 2)
+        first, *_, last = (line for line in RunFolder(run).metrics() if line["version"] == 2)
     return (
         options.batch_size * (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
     )
@@ -80,7 +79,7 @@ def compare(options):
     """Sides take turns, and each ratio is the median over rounds, so slow spells cancel."""
     decoded = [image for _, image in Reader(open_data(options.data).sample(10_000), decode_image)]
     images = list(itertools.islice(itertools.cycle(decoded), options.steps * options.batch_size))
-    settings = choose_network(load_settings(options.recipe, changes(options)), 32, choose_device())
+    settings = for_network(resolve(options.recipe, changes(options)), 32, choose_device()).settings
     task, views = peer_task(settings), peer.Views(images, settings.image_size, settings.views)
     peer_rate = partial(peer.images_per_second, task, views, options.batch_size)
     operations = operations_per_image(task, views)

@@ -12,8 +12,7 @@ from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
 from everlearn.modalities.augmentation import Augmentation
 from everlearn.modalities.loader import Loader
-from everlearn.runs.automatic import choose_network
-from everlearn.runs.recipe_files import load_settings
+from everlearn.runs.defaults import for_network, resolve
 from everlearn.settings import merge
 from everlearn.training.learner import Learner
 from everlearn.training.trainer import Trainer
@@ -67,7 +66,7 @@ def write_images(folder, classes, each, seed):
 def make_trainer(changes, has_past=True, recipe=None, default_heads=False):
     device = choose_device()
     base = {"image_size": 32} if default_heads else tiny(changes.get("method", "simclr"))
-    settings = choose_network(load_settings(recipe, merge(base, changes)), 24, device)
+    settings = for_network(resolve(recipe, merge(base, changes)), 24, device).settings
     learner = Learner(settings)
     pixels, labels = make_images(4, 16, seed=0)
     source = Source(torch.from_numpy(pixels), np.ones(len(labels)), device)

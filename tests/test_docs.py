@@ -16,7 +16,7 @@ import everlearn
 from everlearn.cli.app import app
 from everlearn.gradients.objectives import OBJECTIVES
 from everlearn.methods import METHODS
-from everlearn.runs import automatic
+from everlearn.runs import defaults
 from everlearn.strategies import STRATEGIES
 
 ROOT = Path(__file__).parent.parent
@@ -41,7 +41,7 @@ ONLY_PARSED = re.compile(
 @pytest.fixture
 def workplace(tmp_path, monkeypatch, photos, run):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(automatic.MOST_EPOCHS, "cpu", 1)
+    monkeypatch.setitem(defaults.MOST_EPOCHS, "cpu", 1)
     for registry in (METHODS, STRATEGIES, OBJECTIVES):
         monkeypatch.setattr(registry, "_entries", dict(registry._entries))
     for name in IMAGE_FOLDERS.split():

@@ -8,7 +8,7 @@ from helpers import assert_same, interrupt_at, make_images, stored
 
 import everlearn
 from everlearn import EverlearnError
-from everlearn.training.run import Run
+from everlearn.runs.folder import RunFolder
 
 NEW = make_images(4, 100, seed=4)[0]
 
@@ -29,7 +29,7 @@ def test_a_full_disk_during_an_update(tmp_path, run, room, is_staged, capsys):
     copy = shutil.copytree(run, tmp_path / "run")
     with no_room_past(room), pytest.raises(OSError, match="too large"):
         everlearn.update(copy, NEW[:48])
-    assert_same(stored(copy, Run(copy).versions), stored(run, 2))
+    assert_same(stored(copy, RunFolder(copy).newest), stored(run, 2))
     assert (everlearn.resume(copy) if is_staged else everlearn.update(copy, NEW[:48])).version == 3
 
 
@@ -52,7 +52,7 @@ def test_a_damaged_checkpoint(tmp_path, run, photos, monkeypatch):
     copy = shutil.copytree(run, tmp_path / "run")
     with interrupt_at(monkeypatch, task=3, step=5):
         everlearn.update(copy, photos)
-    (checkpoint := Run(copy).checkpoint_path(3)).write_bytes(checkpoint.read_bytes()[:999])
+    (checkpoint := RunFolder(copy).checkpoint_path(3)).write_bytes(checkpoint.read_bytes()[:999])
     with pytest.raises(EverlearnError, match="Delete it and resume"):
         everlearn.resume(copy)
     checkpoint.unlink()
@@ -74,4 +74,4 @@ def test_a_failed_download_replaces_nothing(tmp_path, run, photos, name, monkeyp
     copy = shutil.copytree(run, tmp_path / "run")
     with pytest.raises(EverlearnError, match="Check the name and the connection"):
         everlearn.train(photos, copy, backbone=name, overwrite=True)
-    assert Run(copy).versions == 2
+    assert RunFolder(copy).newest == 2

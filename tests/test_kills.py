@@ -10,9 +10,10 @@ import pytest
 from helpers import TINY, assert_same, make_images, stored
 
 import everlearn
+from everlearn.encoders.versions import RUN_FORMAT
 from everlearn.indexing.folder import Index
 from everlearn.indexing.store import vectors_of
-from everlearn.training.run import RUN_FORMAT, Run
+from everlearn.runs.folder import RunFolder
 
 KILLS = int(os.environ.get("EVERLEARN_KILLS", 3))
 NEW = make_images(4, 16, seed=4)[0]
@@ -28,9 +29,7 @@ def call(started, verb, arguments, options):
 def killed(original, folder, verb, *arguments, **options):
     """First leave `folder` as the whole command does, then as each kill does."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        [__name__, "everlearn.runs.learning", "torch._dynamo", "lancedb"]
-    )
+    context.set_forkserver_preload([__name__, "everlearn.runs.run", "torch._dynamo", "lancedb"])
     seconds = 60
     for share in [None, *np.random.default_rng(0).random(KILLS)]:
         shutil.rmtree(folder, ignore_errors=True)
@@ -65,7 +64,7 @@ def test_update(tmp_path, run):
     folder, whole = tmp_path / "run", None
     for _ in killed(run, folder, "update", folder, NEW, settings={"checkpoint_seconds": 0}):
         assert_same(stored(folder, 2), stored(run, 2))
-        everlearn.resume(folder) if len(Run(folder).plan.tasks) == 3 else everlearn.update(
+        everlearn.resume(folder) if len(RunFolder(folder).plan.tasks) == 3 else everlearn.update(
             folder, NEW
         )
         assert_same(stored(folder, 3), whole := whole or stored(folder, 3))

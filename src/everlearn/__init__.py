@@ -10,6 +10,7 @@ from everlearn.errors import EverlearnError
 
 if TYPE_CHECKING:
     from everlearn.boosting.boost import BoostResult
+    from everlearn.data.columns import Columns
     from everlearn.data.opening import Data
     from everlearn.encoders.embed import EmbedResult
     from everlearn.encoders.export import ExportResult
@@ -19,16 +20,16 @@ if TYPE_CHECKING:
     from everlearn.indexing.querying import ClassifyResult, ClusterResult, SearchResult
     from everlearn.indexing.upgrading import MoveResult
     from everlearn.indexing.verbs import AddResult, EditResult
-    from everlearn.runs.demonstration import DemoResult
-    from everlearn.runs.drifting import DriftResult
-    from everlearn.runs.results import ExperimentResult, TrainResult
+    from everlearn.runs.drift import DriftResult
+    from everlearn.runs.results import DemoResult, DryRun, ExperimentResult, TrainResult
+    from everlearn.runs.run import Run
     from everlearn.runs.sweeps import SweepResult
     from everlearn.segmentation.segment import SegmentResult
-    from everlearn.training.run import Run
 
 # The same types again, by module. Each loads on first use, so that importing stays quick.
 _TYPES = {
     "boosting.boost": "BoostResult",
+    "data.columns": "Columns",
     "data.opening": "Data",
     "encoders.embed": "EmbedResult",
     "encoders.export": "ExportResult",
@@ -38,12 +39,11 @@ _TYPES = {
     "indexing.querying": "ClassifyResult ClusterResult SearchResult",
     "indexing.upgrading": "MoveResult",
     "indexing.verbs": "AddResult EditResult",
-    "runs.demonstration": "DemoResult",
-    "runs.drifting": "DriftResult",
-    "runs.results": "ExperimentResult TrainResult",
+    "runs.drift": "DriftResult",
+    "runs.results": "DemoResult DryRun ExperimentResult TrainResult",
+    "runs.run": "Run",
     "runs.sweeps": "SweepResult",
     "segmentation.segment": "SegmentResult",
-    "training.run": "Run",
 }
 
 if not TYPE_CHECKING:

@@ -22,6 +22,8 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class Section(BaseModel):
+    """A group of validated values that cannot change, and that refuses unknown names."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @classmethod
@@ -116,7 +118,7 @@ class Vote(Section):
 
 
 class Settings(Section):
-    """A field left as None is chosen from the data and the device."""
+    """How a run trains. runs/defaults.py fills in whatever is left as None."""
 
     method: str = "simclr"
     strategy: str = "cassle"
@@ -166,8 +168,22 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
         name, _, rest = str(key).partition(".")
         if rest:
             value = {rest: value}
-        if isinstance(value, Mapping):
+        if _is_section(name, value):
             below = merged.get(name)
             value = merge(below if isinstance(below, Mapping) else {}, value)
         merged[name] = value
     return merged
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Give every setting under its dotted name."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        is_section = _is_section(name, value)
+        flat |= flatten(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
+    return flat
+
+
+def _is_section(name: str, value: Any) -> bool:
+    """A model's config is one value, whose keys are its library's and may hold dots."""
+    return isinstance(value, Mapping) and name != "backbone_config"

@@ -19,8 +19,9 @@ from everlearn import EverlearnError
 from everlearn.methods import METHODS
 from everlearn.ops.distributed import ranks
 from everlearn.ops.distributed.batches import all_reduce_mean, shard
+from everlearn.runs.folder import RunFolder
 from everlearn.strategies import STRATEGIES
-from everlearn.training.run import Run
+from everlearn.training.loop import Checkpoint
 
 PAIRS = [
     (method, strategy)
@@ -101,7 +102,7 @@ def test_a_killed_process_leaves_a_run_that_torchrun_resumes(tmp_path, photos):
     ]
     arguments = command("train", photos, "--out", folder, "--devices", 2, *settings)
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as leader:
-        while not Run(folder).metrics():
+        while not RunFolder(folder).metrics():
             assert leader.poll() is None
             time.sleep(0.02)
         children = Path(f"/proc/{leader.pid}/task/{leader.pid}/children").read_text()
@@ -110,14 +111,14 @@ def test_a_killed_process_leaves_a_run_that_torchrun_resumes(tmp_path, photos):
     assert leader.returncode == 2
     assert "everlearn resume" in message
     assert "Traceback" not in message
-    assert Run(folder).read_checkpoint(1).step >= 5
+    assert Checkpoint.read(RunFolder(folder).checkpoint_path(1)).step >= 5
 
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     resume = ["-m", "everlearn", "resume", str(folder), "--json"]
     done = subprocess.run(torchrun + local + resume, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["steps"] == 120
-    steps = [line["step"] for line in Run(folder).metrics()]
+    steps = [line["step"] for line in RunFolder(folder).metrics()]
     assert steps == sorted(set(steps))
     assert all(tensor.isfinite().all() for tensor in stored(folder, 1).values())
 

@@ -5,8 +5,8 @@ from helpers import TINY, assert_same, make_images, stored
 import everlearn
 from everlearn import EverlearnError
 from everlearn.methods import METHODS
-from everlearn.runs.recipe_files import PACKAGED, load_settings
-from everlearn.training.run import Run
+from everlearn.runs.defaults import PACKAGED, resolve
+from everlearn.runs.folder import RunFolder
 
 TRAIN, TEST = make_images(6, 12, seed=0), make_images(6, 10, seed=1)
 
@@ -51,12 +51,12 @@ def test_an_experiment_can_be_updated_afterwards(tmp_path):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("recipe", PACKAGED)
 def test_every_recipe_suits_every_method(recipe, method):
-    assert load_settings(recipe, {"method": method, "strategy": "finetune"}).method == method
+    assert resolve(recipe, {"method": method, "strategy": "finetune"}).settings.method == method
 
 
 def test_options_override_a_recipe_file_and_its_base(tmp_path):
     (tmp_path / "mine.yaml").write_text("base: cifar100-paper\nepochs: 7\noptimizer: {trust: 1e-3}")
-    settings = load_settings(tmp_path / "mine.yaml", {"method": "byol", "optimizer.lr": 2})
+    settings = resolve(tmp_path / "mine.yaml", {"method": "byol", "optimizer.lr": 2}).settings
     assert (settings.epochs, settings.optimizer.trust, settings.optimizer.lr) == (7, 0.001, 2)
     assert settings.method_options["predictor_hidden"] == 4096
 
@@ -88,11 +88,11 @@ def test_a_vision_transformer_from_timm(tmp_path, photos):
 
 
 def test_widenets_recipe_stays_out_of_other_networks_recipes(tmp_path, photos):
-    assert load_settings("cifar100-paper", {"backbone": "widenet"}).views.growth == (1,)
+    assert resolve("cifar100-paper", {"backbone": "widenet"}).settings.views.growth == (1,)
     (tmp_path / "own.yaml").write_text("methods: {simclr: {backbone: convnet}}")
-    assert load_settings(tmp_path / "own.yaml", {}).optimizer.name == "adamw"
+    assert resolve(tmp_path / "own.yaml", {}).settings.optimizer.name == "adamw"
 
     options = {"backbone": "widenet", "epochs": 1, "strategy": "finetune"}
     run = everlearn.train(photos, tmp_path / "run", **options).run
     everlearn.update(run, photos, strategy="cassle")
-    assert Run(run).plan.tasks[-1].settings.strategy_options["views"] == 1
+    assert RunFolder(run).plan.tasks[-1].settings.strategy_options["views"] == 1

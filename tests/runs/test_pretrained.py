@@ -11,8 +11,7 @@ from safetensors.torch import load_file
 from tiny_models import items_for
 
 import everlearn
-from everlearn.runs.automatic import choose_for_task, choose_network
-from everlearn.runs.recipe_files import load_settings
+from everlearn.runs.defaults import for_network, for_task, resolve
 
 CPU = torch.device("cpu")
 
@@ -54,9 +53,9 @@ def test_a_run_keeps_its_start_and_resumes_without_the_model(
 
 
 def test_a_vit_trains_its_last_block_and_on_a_cpu_has_small_views():
-    requested = load_settings(None, {"backbone": "timm/vit_small_patch32_224.augreg_in21k"})
-    on_cpu = choose_for_task(choose_network(requested, 500, CPU), 1000, CPU)
+    requested = resolve(None, {"backbone": "timm/vit_small_patch32_224.augreg_in21k"})
+    on_cpu = for_task(for_network(requested, 500, CPU), 1000, CPU).settings
     assert (on_cpu.image_size, on_cpu.views.size, on_cpu.trained_blocks) == (224, 128, 1)
     assert (on_cpu.strategy, on_cpu.freeze_statistics) == ("less-forget", True)
-    on_gpu = choose_network(requested, 500, torch.device("cuda"))
+    on_gpu = for_network(requested, 500, torch.device("cuda")).settings
     assert (on_gpu.views.size, on_gpu.trained_blocks) == (None, 1)

@@ -23,7 +23,9 @@ from helpers import (
 
 import everlearn
 from everlearn import EverlearnError
-from everlearn.training.run import Run
+from everlearn.runs.folder import RunFolder
+from everlearn.training.learner import Learner
+from everlearn.training.loop import Checkpoint
 
 
 @pytest.fixture
@@ -57,7 +59,9 @@ def test_resume_after_sigkill_is_exact(tmp_path, photos):
         file.write('{"version": 2, "st')
     assert everlearn.resume(killed).version == 2
     assert_same(stored(killed, 2), stored(tmp_path / "whole", 2))
-    steps = [[line["step"] for line in Run(run).metrics()] for run in (killed, tmp_path / "whole")]
+    steps = [
+        [line["step"] for line in RunFolder(run).metrics()] for run in (killed, tmp_path / "whole")
+    ]
     assert steps[0] == steps[1]
 
 
@@ -72,7 +76,7 @@ def test_an_interrupted_experiment_resumes_to_the_same_scores(
 
     with interrupt_at(monkeypatch, task=2, step=22):
         start("broken")
-    assert Run(tmp_path / "broken").read_checkpoint(2).step == 20
+    assert Checkpoint.read(RunFolder(tmp_path / "broken").checkpoint_path(2)).step == 20
     resumed, whole = everlearn.resume(tmp_path / "broken"), start("whole")
     assert_same(stored(resumed.run, 2), stored(whole.run, 2))
     assert np.shape(resumed.accuracy_matrix) == (2, 2)
@@ -150,14 +154,14 @@ def test_nothing_is_overwritten_by_accident(copy, tmp_path, photos):
         everlearn.train(mine, copy, overwrite=True)
     shutil.rmtree(mine)
     (tmp_path / ".copy.0a1b2c3d.partial" / "pending").mkdir(parents=True)  # left by a kill
-    assert Run(copy).versions == 2
+    assert RunFolder(copy).newest == 2
     everlearn.train(photos, copy, settings=TINY, overwrite=True)
-    assert Run(copy).versions == 1
+    assert RunFolder(copy).newest == 1
     assert list(tmp_path.iterdir()) == [copy]
 
 
 def test_one_command_at_a_time(copy, photos):
-    with Run(copy).locked(), pytest.raises(EverlearnError, match="Another command"):
+    with RunFolder(copy).locked(), pytest.raises(EverlearnError, match="Another command"):
         everlearn.update(copy, photos)
 
 
@@ -175,3 +179,15 @@ def test_a_newer_format_is_refused(copy):
 def test_impossible_updates(copy, photos, changes, message):
     with pytest.raises(EverlearnError, match=message):
         everlearn.update(copy, photos, settings=changes)
+
+
+def test_the_run_object_does_what_the_verbs_do(tmp_path, run, photos, other_photos, monkeypatch):
+    real, built = Learner.__init__, []
+    monkeypatch.setattr(Learner, "__init__", lambda *a: built.append(real(*a)))
+    mine = everlearn.Run(tmp_path / "run")
+    mine.create(photos, **TINY)
+    mine.update(other_photos)
+    assert (mine.versions, mine.default_version, len(built)) == ([1, 2], 2, 2)
+    assert_same(stored(mine.path, 2), stored(run, 2))
+    for ours, name in ((mine.encoder(1), f"{mine.path}@1"), (mine.encoder(), mine)):
+        assert np.array_equal(ours.encode(photos), everlearn.load(name).encode(photos))

@@ -8,11 +8,12 @@ from helpers import TINY, assert_same, interrupt_at, make_images, stored, tiny
 import everlearn
 from everlearn import EverlearnError
 from everlearn.methods import METHODS
-from everlearn.runs.recipe_files import load_settings, published_figure
+from everlearn.runs.defaults import resolve
+from everlearn.runs.experiments import published_figure
+from everlearn.runs.tables import Cell, Spread, render_tables
 from everlearn.strategies import STRATEGIES
 from everlearn.training import loop
 from everlearn.training.trainer import Trainer
-from everlearn.web.tables import Cell, Spread, render_tables
 
 TRAIN, TEST = make_images(4, 4, seed=0), make_images(4, 2, seed=1)
 SMALL = {"tasks": 2, "batch_size": 4, "epochs": 1, "protocol": "knn"}
@@ -90,7 +91,9 @@ def test_an_interrupted_sweep_skips_what_is_finished(tmp_path, monkeypatch, phot
 
 def test_published_figures_stand_only_beside_the_papers_recipe():
     def figure(classes=100, **changes):
-        return published_figure("cifar100-paper", load_settings("cifar100-paper", changes), classes)
+        return published_figure(
+            "cifar100-paper", resolve("cifar100-paper", changes).settings, classes
+        )
 
     assert figure(method="byol", tasks=5, seed=3) == 62.2
     assert figure(method="simclr", tasks=2) == 61.8

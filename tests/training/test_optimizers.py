@@ -7,8 +7,7 @@ from torch import nn
 
 from everlearn.methods.heads import Teacher
 from everlearn.settings import OptimizerSettings
-from everlearn.training.optimizers import LARS, build_optimizer, orthogonalised
-from everlearn.training.schedules import learning_rate
+from everlearn.training.optimizers import LARS, build_optimizer, learning_rate, orthogonalised
 
 
 @pytest.mark.parametrize("seed", [0, 1])

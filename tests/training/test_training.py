@@ -14,8 +14,9 @@ from everlearn.methods import METHODS, heads
 from everlearn.modalities.loader import Loader
 from everlearn.models.convolution import SmallMapConv2d
 from everlearn.models.freezing import frozen_copy
+from everlearn.runs.folder import RunFolder
 from everlearn.strategies import STRATEGIES
-from everlearn.training.run import Run
+from everlearn.training.loop import Checkpoint
 from everlearn.training.trainer import Trainer
 
 
@@ -123,7 +124,7 @@ def test_repeated_nans_stop_the_run_and_keep_a_good_checkpoint(tmp_path, photos,
         everlearn.train(photos, tmp_path / "run", settings=TINY, epochs=10)
     monkeypatch.undo()
     assert [line["step"] for line in metrics(tmp_path / "run")] == [5, 20]
-    kept = Run(tmp_path / "run").read_checkpoint(1)
+    kept = Checkpoint.read(RunFolder(tmp_path / "run").checkpoint_path(1))
     assert kept.step == 20
     assert all(tensor.isfinite().all() for tensor in kept.state.values())
     assert not everlearn.resume(tmp_path / "run").collapsed

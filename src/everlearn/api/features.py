@@ -32,9 +32,13 @@ def load(
         backbone: Stands in for a boosted encoder's model, if that has moved or was a module.
         branch: 1 or 2: one side of a two-branch run, with vectors in the space that the two share.
     """
+    if branch is not None:
+        from everlearn.runs.run import load_branch
+
+        return load_branch(model, branch)
     from everlearn.encoders.loading import load
 
-    return load(model, layer=layer, preprocessing=preprocessing, backbone=backbone, branch=branch)
+    return load(model, layer=layer, preprocessing=preprocessing, backbone=backbone)
 
 
 def embed(
@@ -58,10 +62,12 @@ def embed(
         text_column: A table's column of texts.
         overwrite: Replace an existing file.
     """
-    arguments = dict(locals())
+    from functools import partial
+
     from everlearn.encoders.embed import embed
 
-    return embed(**arguments)
+    opener = partial(load, model, branch=branch)  # every process loads its own
+    return embed(opener, data, out, devices=devices, text_column=text_column, overwrite=overwrite)
 
 
 def evaluate(

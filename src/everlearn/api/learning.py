@@ -8,10 +8,11 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from pathlib import Path
 
+    from everlearn.data.columns import Columns
     from everlearn.data.opening import Data
-    from everlearn.runs.demonstration import DemoResult
-    from everlearn.runs.drifting import DriftResult
-    from everlearn.runs.results import ExperimentResult, TrainResult
+    from everlearn.runs.drift import DriftResult
+    from everlearn.runs.results import DemoResult, DryRun, ExperimentResult, TrainResult
+    from everlearn.runs.run import Run
     from everlearn.runs.sweeps import SweepResult
     from everlearn.storage import PathLike
 
@@ -34,7 +35,8 @@ def train(
     text_column: str | None = None,
     label_column: str | None = None,
     overwrite: bool = False,
-) -> TrainResult:
+    dry_run: bool = False,
+) -> TrainResult | DryRun:
     """Learn an encoder from unlabeled images, as version 1 of a new run.
 
     Args:
@@ -58,11 +60,10 @@ def train(
         text_column: A table's column of texts, for pairs of an image and a text.
         label_column: A table's column of labels.
         overwrite: Replace an existing run.
+        dry_run: Give each setting, its value and where it came from, and write nothing.
     """
-    arguments = dict(locals())
-    from everlearn.runs import learning
-
-    return learning.train(**arguments)
+    options = _without(locals(), "out", "text_column", "label_column")
+    return _run(out).create(columns=_columns(text_column, label_column), **options)
 
 
 def update(
@@ -80,7 +81,8 @@ def update(
     text_column: str | None = None,
     label_column: str | None = None,
     discard_unfinished: bool = False,
-) -> TrainResult:
+    dry_run: bool = False,
+) -> TrainResult | DryRun:
     """Add a version that has learnt from new images too. The old ones are not needed.
 
     Args:
@@ -97,11 +99,10 @@ def update(
         text_column: A table's column of texts, for pairs of an image and a text.
         label_column: A table's column of labels.
         discard_unfinished: Drop an update that was interrupted.
+        dry_run: Give each setting, its value and where it came from, and write nothing.
     """
-    arguments = dict(locals())
-    from everlearn.runs import learning
-
-    return learning.update(**arguments)
+    options = _without(locals(), "run", "text_column", "label_column")
+    return _run(run).update(columns=_columns(text_column, label_column), **options)
 
 
 def resume(
@@ -113,9 +114,7 @@ def resume(
         run: The folder that the interrupted command was writing.
         devices: Share the work between this many GPUs of this machine.
     """
-    from everlearn.runs import learning
-
-    return learning.resume(run, devices=devices)
+    return _run(run).resume(devices=devices)
 
 
 def drift(run: PathLike, data: Data) -> DriftResult:
@@ -125,9 +124,7 @@ def drift(run: PathLike, data: Data) -> DriftResult:
         run: A folder made by train or experiment.
         data: The new images: a folder, Parquet files or a quoted glob, or a table.
     """
-    from everlearn.runs import drifting
-
-    return drifting.drift(run, data)
+    return _run(run).drift(data)
 
 
 def experiment(
@@ -153,7 +150,8 @@ def experiment(
     settings: Mapping[str, Any] | None = None,
     label_column: str | None = None,
     overwrite: bool = False,
-) -> ExperimentResult | SweepResult:
+    dry_run: bool = False,
+) -> ExperimentResult | SweepResult | DryRun:
     """Learn tasks in turn, and score every task after each.
 
     Labels cut the tasks and fit the probe; a self-supervised method never sees them. Several
@@ -181,11 +179,13 @@ def experiment(
         settings: Any setting by its name, such as optimizer.lr=0.001.
         label_column: A table's column of labels.
         overwrite: Replace an existing run or sweep.
+        dry_run: Give each setting, its value and where it came from, and write nothing.
     """
-    arguments = dict(locals())
-    from everlearn.runs import experiments
+    options = _without(locals(), "out")
+    from everlearn.runs.experiments import ExperimentData
 
-    return experiments.experiment(**arguments)
+    data = ExperimentData(**{name: options.pop(name) for name in ExperimentData.__annotations__})
+    return _run(out).experiment(data=data, **options)
 
 
 def report(
@@ -199,9 +199,9 @@ def report(
         data: Images to show, since a run keeps none. Default: from where its data was.
         overwrite: Replace an existing file.
     """
-    from everlearn.web import reporting
+    from everlearn.web.reporting import write_report
 
-    return reporting.report(*runs, out=out, data=data, overwrite=overwrite)
+    return write_report(runs, out, data, overwrite)
 
 
 def demo(out: PathLike = "runs/demo", *, overwrite: bool = False) -> DemoResult:
@@ -211,6 +211,24 @@ def demo(out: PathLike = "runs/demo", *, overwrite: bool = False) -> DemoResult:
         out: The run folder to create.
         overwrite: Replace an existing run.
     """
-    from everlearn.runs import demonstration
+    from everlearn.runs.results import DemoResult
 
-    return demonstration.demo(out, overwrite=overwrite)
+    result = experiment("demo", "digits", "digits", out, overwrite=overwrite)
+    return DemoResult(**vars(result), report=report(out))
+
+
+def _run(path: PathLike) -> Run:
+    from everlearn.runs.run import Run
+
+    return Run(path)
+
+
+def _columns(text: str | None, label: str | None) -> Columns:
+    from everlearn.data.columns import Columns
+
+    return Columns(text, label)
+
+
+def _without(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Pass a verb's other arguments on by name, so that a new option is written only once."""
+    return {name: value for name, value in arguments.items() if name not in names}

@@ -100,7 +100,9 @@ def experimented(result: Any) -> None:
 
 
 def any_run(result: Any) -> None:
-    if hasattr(result, "cells"):
+    if hasattr(result, "settings"):
+        print(result)
+    elif hasattr(result, "cells"):
         print(f"{result.table}\nSaved {', '.join(map(str, result.files))}")
     else:
         (experimented if hasattr(result, "accuracy_matrix") else trained)(result)

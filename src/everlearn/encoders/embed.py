@@ -4,7 +4,7 @@ import heapq
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
@@ -27,7 +27,6 @@ from everlearn.data.dataset import (
 )
 from everlearn.data.opening import Data, open_data
 from everlearn.data.vectors import EMBEDDING, MADE_BY, as_column, as_text
-from everlearn.encoders.loading import Model, load
 from everlearn.errors import EverlearnError
 from everlearn.models.anatomy import digest
 from everlearn.models.base import Encoder
@@ -55,11 +54,10 @@ class EmbedResult:
 
 @on_rank_zero
 def embed(
-    model: Model,
+    open_encoder: Callable[[], Encoder],
     data: Data,
     out: PathLike,
     *,
-    branch: int | None = None,
     devices: int | None = None,
     text_column: str | None = None,
     overwrite: bool = False,
@@ -71,14 +69,14 @@ def embed(
     ids_path = path.with_suffix(".ids.json") if path.suffix.lower() == ".npy" else None
     for target in filter(None, (path, ids_path)):
         storage.check_output(target, overwrite)
-    encoder = load(model, branch=branch)
+    encoder = open_encoder()
     dataset = open_data(data, encoder.modality, Columns(text_column))
     if dataset.location and Path(dataset.location).resolve() == path.resolve():
         raise EverlearnError(f"{path} is the input. Choose another --out.")
 
     started = time.monotonic()
     skipped: list[Skipped] = []
-    request = (model, data, branch, text_column, _task_digest(encoder, dataset))
+    request = (open_encoder, data, text_column, _task_digest(encoder, dataset))
     with storage.atomic(path) as draft, ranks.on_all_ranks(_help, *request):
         parts = _everyones_chunks(encoder, dataset, skipped)
         if ids_path:
@@ -90,8 +88,10 @@ def embed(
     return EmbedResult(path, ids_path, count, skipped, count / (time.monotonic() - started))
 
 
-def _help(model: Model, data: Data, branch: int | None, text_column: str | None, task: str) -> None:
-    encoder = load(model, branch=branch)
+def _help(
+    open_encoder: Callable[[], Encoder], data: Data, text_column: str | None, task: str
+) -> None:
+    encoder = open_encoder()
     dataset = open_data(data, encoder.modality, Columns(text_column))
     if _task_digest(encoder, dataset) != task:
         raise EverlearnError("The processes see different data or models. Let neither change.")

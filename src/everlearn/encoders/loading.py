@@ -8,16 +8,14 @@ from typing import Any
 from torch import nn
 
 from everlearn.encoders.boosted import BOOSTED_FORMAT, BoostedEncoder, Description
+from everlearn.encoders.versions import find_version
 from everlearn.errors import EverlearnError
 from everlearn.models.backbone import ENCODER_FORMAT, Architecture, Backbone, describe_pretrained
 from everlearn.models.base import Encoder
 from everlearn.models.hub import open_pretrained, wrap_module
-from everlearn.models.images import ImageEncoder, image_encoder
+from everlearn.models.images import image_encoder
 from everlearn.models.network import NetworkEncoder
-from everlearn.models.text_backbone import TextBackbone
 from everlearn.storage import PathLike, as_path
-from everlearn.training.learner import Learner
-from everlearn.training.run import RUN_FORMAT, Run
 
 Model = PathLike | nn.Module | Encoder
 
@@ -30,18 +28,14 @@ def load(
     layer: str | None = None,
     preprocessing: Any = None,
     backbone: Model | None = None,
-    branch: int | None = None,
 ) -> Encoder:
     """Open a run, `RUN@2`, a boosted encoder, a Hugging Face name or folder, or a module.
 
     `layer` is the one whose gradient `boost` takes. `preprocessing` goes with a module. `backbone`
-    stands in for the one that a boosted encoder names, if that has moved or was a module. `branch`
-    (1 or 2) opens one side of a two-branch run, with vectors in the space that the two share.
+    stands in for the one that a boosted encoder names, if that has moved or was a module.
     """
     if isinstance(model, Encoder):
         return model
-    if branch is not None:
-        return _load_branch(model, branch)
     if isinstance(model, nn.Module) or not BOOSTED_FORMAT.holds(folder := as_path(model)):
         return load_network(model, layer, preprocessing)
     saved = Description.read(folder)
@@ -101,34 +95,5 @@ def load_backbone(model: PathLike) -> Backbone:
     return Backbone(Architecture(name=name, config=config, preprocessing=preprocessing))
 
 
-def _load_branch(model: PathLike | nn.Module, branch: int) -> Encoder:
-    folder = None if isinstance(model, nn.Module) else _version_folder(os.fspath(model))
-    if folder is None or branch not in (1, 2):
-        raise EverlearnError("--branch is 1 or 2, and needs a run.")
-    learner = Learner(Run.open(folder.parent.parent).plan.requested, folder)
-    learner.load(folder, with_strategy=False)
-    backbone, projector = learner.method.branch(branch - 1)
-    if isinstance(backbone, TextBackbone):
-        return backbone.encoder(projector)
-    return ImageEncoder(
-        nn.Sequential(backbone.network, projector), backbone.architecture.preprocessing
-    )
-
-
 def _version_folder(name: str) -> Path | None:
-    path = as_path(name)
-    if ENCODER_FORMAT.holds(path):
-        return path
-    before, _, number = name.rpartition("@")
-    numbered = bool(before) and number.isdecimal() and not path.exists()
-    if not numbered and not RUN_FORMAT.holds(path):
-        return None
-    run = Run.open(before if numbered else name)
-    if not run.versions:
-        raise EverlearnError(
-            f"{run.folder} has no finished version yet. Run 'everlearn resume {run.folder}'."
-        )
-    folder = run.version_folder(int(number) if numbered else run.versions)
-    if not folder.exists():
-        raise EverlearnError(f"{run.folder} has no version {number}. The newest is {run.versions}.")
-    return folder
+    return path if ENCODER_FORMAT.holds(path := as_path(name)) else find_version(name)

@@ -1,9 +1,10 @@
-"""What a method is."""
+"""The base class of methods, and helpers that combine a loss over views."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,7 +21,7 @@ PairLoss = Callable[[Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Outputs:
-    """An entry for each view: the two large ones, then any small crops."""
+    """What the network made of each view: the two large ones, then any small crops."""
 
     features: list[Tensor]
     projections: list[Tensor]
@@ -47,6 +48,18 @@ class Method(nn.Module):
         self.options = options
         self.width: int = getattr(options, "width", backbone.width)
 
+    @classmethod
+    def takes_pairs(cls, options: Mapping[str, Any]) -> bool:
+        """Say whether each image comes with a text, which `tokenize` makes its second view."""
+        return False
+
+    def tokenize(self, texts: Sequence[str]) -> np.ndarray:
+        raise NotImplementedError
+
+    def objection_to_classes(self, count: int) -> str | None:
+        """Say why it cannot learn so many classes, if it cannot."""
+        return None
+
     def branch(self, view: int) -> tuple[Any, nn.Module]:
         """The backbone and projector that a view goes through."""
         return self.backbone, self.projector
@@ -55,7 +68,7 @@ class Method(nn.Module):
         return run_branches(self.branch, views)
 
     def loss(self, batch: Batch, outputs: Outputs) -> Terms:
-        """It changes no state but BatchNorm's. Queues and averages move in `after_step`."""
+        """Compute the loss terms. Change no state here: queues move in `after_step`."""
         raise NotImplementedError
 
     def align(self, predicted: Sequence[Tensor], past: Sequence[Tensor]) -> Tensor:
@@ -78,7 +91,7 @@ METHODS = Registry[type[Method]]("method")
 def run_branches(
     branch: Callable[[int], tuple[Any, nn.Module]], views: Sequence[Tensor]
 ) -> Outputs:
-    """A pass for each view, so that each has its own BatchNorm statistics."""
+    """Embed and project each view in a pass of its own, so with its own BatchNorm statistics."""
     outputs = Outputs([], [], [])
     for number, view in enumerate(views):
         backbone, projector = branch(number)

@@ -1,7 +1,9 @@
 """VICReg with two branches that share nothing: two image networks, or images with texts."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import nn
 
 from everlearn.methods.base import METHODS
@@ -29,6 +31,14 @@ class TwoBranchVICReg(VICReg):
         else:
             self.second = backbone.sibling(options.second_backbone)
         self.second_projector = self.expander(self.second.width)
+
+    @classmethod
+    def takes_pairs(cls, options: Mapping[str, Any]) -> bool:
+        return bool(options.get("text_model"))
+
+    def tokenize(self, texts: Sequence[str]) -> np.ndarray:
+        assert isinstance(self.second, TextBackbone)
+        return self.second.tokenize(texts)
 
     def branch(self, view: int) -> tuple[Any, nn.Module]:
         return (self.second, self.second_projector) if view == 1 else super().branch(view)

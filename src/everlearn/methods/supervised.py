@@ -47,6 +47,10 @@ class CrossEntropy(Method):
         self.projector = nn.Identity()
         self.classifier = nn.Linear(backbone.width, options.classes)
 
+    def objection_to_classes(self, count: int) -> str | None:
+        room, remedy = self.options.classes, "Train with a higher method_options.classes."
+        return f"There are {count} classes and room for {room}. {remedy}" if count > room else None
+
     def loss(self, batch: Batch, outputs: Outputs) -> Terms:
         logits = [self.classifier(features).float() for features in outputs.features]
         return {"cross_entropy": mean([F.cross_entropy(view, batch.labels) for view in logits])}

@@ -1,1 +1,1 @@
-"""Runs: their plans, defaults, versions, experiments and sweeps."""
+"""Runs: an encoder's versions and the work that adds them. Start reading at run.py."""

@@ -1,78 +1,142 @@
-"""experiment: learn tasks in turn, and score every task after each."""
+"""Experiments: cut labelled data into tasks, learn them in turn, and score after each."""
 
-from collections.abc import Mapping, Sequence
-from itertools import product
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from everlearn import storage
+from everlearn.data.columns import Columns
+from everlearn.data.decoding import typical_side
 from everlearn.data.opening import Data
+from everlearn.data.scenarios import DEFAULT_TASKS, Scenario, cut_into_tasks
+from everlearn.data.splits import few_labels, strata
+from everlearn.encoders.versions import RUN_FORMAT
 from everlearn.errors import EverlearnError
-from everlearn.ops.distributed.ranks import on_rank_zero
-from everlearn.runs.planning import Inputs, Survey, create_experiment, finished_experiment
-from everlearn.runs.recipe_files import given, load_settings
-from everlearn.runs.results import ExperimentResult
-from everlearn.runs.sweeps import SweepResult, start_sweep
-from everlearn.storage import PathLike, as_path
-from everlearn.training.run import RUN_FORMAT
+from everlearn.hardware import choose_device
+from everlearn.methods import METHODS
+from everlearn.runs.defaults import PACKAGED, Layers, for_network, read_recipes, resolve
+from everlearn.runs.folder import RunFolder
+from everlearn.runs.plan import Experiment, Plan, Proposal, TrainingData
+from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
+from everlearn.runs.staging import Staged
+from everlearn.runs.versions import finish
+from everlearn.settings import Settings
+from everlearn.storage import PathLike
+from everlearn.strategies import STRATEGIES
+from everlearn.training.learner import Learner, save_pretrained
 
 
-@on_rank_zero
-def experiment(
+@dataclass(frozen=True)
+class ExperimentData:
+    """What an experiment learns from and is scored on, as the user named it."""
+
+    train: Data
+    test: Data
+    transfer_train: Data | None = None
+    transfer_test: Data | None = None
+    label_column: str | None = None
+
+
+class Benchmark:
+    """An experiment's data, listed and cut into tasks but not decoded."""
+
+    def __init__(self, data: ExperimentData, settings: Settings) -> None:
+        if (data.transfer_train is None) != (data.transfer_test is None):
+            raise EverlearnError("Give --transfer-train and --transfer-test together.")
+        label = data.label_column
+        self.cut = cut_into_tasks(
+            settings.scenario, data.train, data.test, settings.tasks, label, settings.domains
+        )
+        self.transfer: Scenario | None = None
+        if data.transfer_train is not None and data.transfer_test is not None:
+            self.transfer = cut_into_tasks(
+                "data", data.transfer_train, data.transfer_test, 1, label
+            )
+        self.data = TrainingData(self.cut.train.dataset, Columns(label=label))
+        self.side = typical_side(self.data.dataset)
+
+    def propose(self, recipe: str, layers: Layers) -> Proposal:
+        cut, requested = self.cut, layers.settings
+        if METHODS[requested.method].takes_pairs(requested.method_options):
+            raise EverlearnError(
+                "An experiment cuts images into tasks. For pairs, use train and update."
+            )
+        tasks, names, factor = STRATEGIES[requested.strategy].schedule(cut.tasks, cut.task_names)
+        used = few_labels(
+            strata(cut.train.labels, cut.train.columns), None, requested.task_fraction
+        )
+        experiment = Experiment(
+            recipe=recipe,
+            versions=len(names),
+            columns=cut.column_names,
+            published=published_figure(recipe, requested, len(cut.classes)),
+            test_location=cut.test.dataset.location,
+        )
+        layers = for_network(layers, self.side, choose_device())
+        plan = Plan(requested=layers.settings, tasks=[], experiment=experiment, classes=cut.classes)
+        tasks = tasks * np.isin(np.arange(len(tasks)), used)
+        return Proposal(plan, self.data, layers, names, tasks, factor)
+
+    def stage(self, proposal: Proposal, run: RunFolder) -> None:
+        """Write the data and the plan into an empty run, for `finish` to carry out."""
+        cut, settings = self.cut, proposal.layers.settings
+        save_pretrained(settings, run.version_folder(0))
+        Learner(settings, run.start_of(1)).check(settings, len(cut.classes))
+        parts, skipped = {"test": cut.test, "train": cut.train}, []
+        if self.transfer:
+            parts |= {"transfer-train": self.transfer.train, "transfer-test": self.transfer.test}
+        readable = {}
+        for name, part in parts.items():
+            versions = proposal.task_of_row if name == "train" else np.zeros_like(part.labels)
+            staged = Staged(run.pending / name, part.labels, part.columns, versions)
+            readable[name], unread = staged.write(part.dataset, settings)
+            skipped += unread
+            tested = set(cut.test.columns[readable["test"]].tolist())
+            if untested := [n for column, n in enumerate(cut.column_names) if column not in tested]:
+                raise EverlearnError(
+                    f"{cut.test.dataset.name} has no image for {untested[0]}. Add some."
+                )
+        run.write_plan(proposal.plan(readable["train"], skipped))
+
+
+def run_experiment(
+    out: Path,
     recipe: PathLike,
-    train: Data,
-    test: Data,
-    out: PathLike,
-    *,
-    method: str | Sequence[str] | None = None,
-    strategy: str | Sequence[str] | None = None,
-    scenario: str | None = None,
-    tasks: int | None = None,
-    backbone: str | None = None,
-    epochs: int | None = None,
-    batch_size: int | None = None,
-    image_size: int | None = None,
-    protocol: str | None = None,
-    label_fraction: float | None = None,
-    transfer_train: Data | None = None,
-    transfer_test: Data | None = None,
-    seed: int | str | Sequence[int] | None = None,
-    devices: int | None = None,
-    settings: Mapping[str, Any] | None = None,
-    label_column: str | None = None,
-    overwrite: bool = False,
-) -> ExperimentResult | SweepResult:
-    """Labels cut the tasks and fit the probe. A self-supervised method never sees them.
-
-    Several methods, strategies or seeds, as a list or with commas, make it a sweep.
-    """
-    changes = given(
-        settings,
-        scenario=scenario,
-        tasks=tasks,
-        backbone=backbone,
-        epochs=epochs,
-        batch_size=batch_size,
-        image_size=image_size,
-        protocol=protocol,
-        label_fraction=label_fraction,
-    )
-    inputs = Inputs(train, test, transfer_train, transfer_test, label_column)
-    folder = as_path(out)
-    combinations = [
-        given(changes, method=m, strategy=s, seed=n)
-        for m, s, n in product(*map(_listed, (method, strategy, seed)))
-    ]
-    if len(combinations) > 1:
-        return start_sweep(recipe, combinations, inputs, folder, overwrite)
-    if not combinations:
-        raise EverlearnError("The list of methods, strategies or seeds is empty.")
-    requested = load_settings(recipe, combinations[0])
-    storage.check_output(folder, overwrite, RUN_FORMAT)
-    survey = Survey.of(inputs, requested)
-    return finished_experiment(create_experiment(survey, requested, str(recipe), folder, overwrite))
+    options: Mapping[str, Any],
+    data: ExperimentData,
+    overwrite: bool,
+    dry_run: bool,
+) -> ExperimentResult | DryRun:
+    layers = resolve(recipe, options)
+    storage.check_output(out, overwrite, RUN_FORMAT)
+    benchmark = Benchmark(data, layers.settings)
+    proposal = benchmark.propose(str(recipe), layers)
+    if dry_run:
+        return DryRun(out, proposal.explain())
+    with storage.replacing(out, overwrite, RUN_FORMAT) as draft:
+        benchmark.stage(proposal, RunFolder(draft))
+    with (run := RunFolder(out)).locked():
+        finish(run)
+    return experiment_result(RunFolder(out))
 
 
-def _listed(value: Any) -> list[Any]:
-    if isinstance(value, str):
-        value = [part.strip() for part in value.split(",")]
-    return list(dict.fromkeys(value)) if isinstance(value, Sequence) else [value]
+def published_figure(recipe: str, settings: Settings, classes: int) -> float | None:
+    """Give the paper's figure, if it ran these settings and the data looks right."""
+
+    def essence(of: Settings) -> Settings:
+        idle = {"seed": 0, "checkpoint_seconds": 0, "cache": None, "tensorboard": False}
+        return of.model_copy(update=idle | {"compile": False, "tasks": of.tasks or DEFAULT_TASKS})
+
+    pair = {"method": settings.method, "strategy": settings.strategy}
+    for entry in read_recipes(recipe, False)[-1][1].published if recipe in PACKAGED else ():
+        figure = entry.figures.get(settings.method, {}).get(settings.strategy)
+        if (
+            figure
+            and classes == entry.classes
+            and essence(resolve(recipe, entry.settings | pair).settings) == essence(settings)
+        ):
+            return figure
+    return None

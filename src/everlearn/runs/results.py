@@ -1,15 +1,18 @@
 """What the training verbs return, read from the run folder."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from textwrap import shorten
 
 from everlearn.data.dataset import Skipped
 from everlearn.evaluation import continual
-from everlearn.runs.comparing import Change
+from everlearn.progress import plain
+from everlearn.runs.defaults import Choice
+from everlearn.runs.folder import Metrics, RunFolder
+from everlearn.runs.plan import Plan
 from everlearn.storage import read_json
 from everlearn.strategies import STRATEGIES
-from everlearn.training.run import Plan, Run
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,35 @@ class Result:
     def __fspath__(self) -> str:
         """A result can be passed wherever its run can."""
         return str(self.run)
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """What a command would do. Printed, it is a table of each setting, its value and its source."""
+
+    run: Path
+    settings: dict[str, list[Choice]]
+    """For each version that would be added."""
+
+    def __str__(self) -> str:
+        lines: list[str] = []
+        above: list[Choice] = []
+        for version, choices in self.settings.items():
+            lines += [f"Would train {version}" + (", as above but for:" if above else ":")]
+            for new in (choice for choice in choices if choice not in above):
+                value = shorten(json.dumps(new.value), 28, placeholder=" ...")
+                lines += [f"  {new.name:34} {value:28} {new.source}"]
+            lines[-1], above = lines[-1].replace(" but for:", "."), choices
+        return "\n".join([*map(plain, lines), "Nothing was written."])
+
+
+@dataclass(frozen=True)
+class Change:
+    """One measure of a version, beside that of the version before."""
+
+    measure: str
+    before: float | None
+    after: float | None
 
 
 @dataclass(frozen=True)
@@ -71,28 +103,25 @@ class ExperimentResult(Result):
     skipped: list[Skipped]
 
 
-def train_result(run: Run, first: int, last: int) -> TrainResult:
-    return versions_result(run, run.plan, run.metrics(), first, last)
+@dataclass(frozen=True)
+class DemoResult(ExperimentResult):
+    report: Path
 
 
-def versions_result(
-    run: Run, plan: Plan, metrics: list[dict[str, Any]], first: int, last: int
+def train_result(
+    run: RunFolder, first: int, last: int, read: tuple[Plan, list[Metrics]] | None = None
 ) -> TrainResult:
-    versions, everything = range(first, last + 1), plan.tasks
-    tasks, summaries = (
-        everything[first - 1 : last],
-        [read_json(run.summary_path(n)) for n in versions],
-    )
+    """Sum up versions `first` to `last`. `read` is the run's plan and metrics, if at hand."""
+    (plan, metrics), versions = read or (run.plan, run.metrics()), range(first, last + 1)
+    tasks, summaries = plan.tasks[first - 1 : last], [run.summary(n) for n in versions]
     added = [
-        Added(
-            version, task.data, task.images, [Change(**row) for row in summary.pop("changes", [])]
-        )
-        for version, task, summary in zip(versions, tasks, summaries, strict=True)
+        Added(n, task.data, task.images, [Change(**row) for row in summary.pop("changes", [])])
+        for n, task, summary in zip(versions, tasks, summaries, strict=True)
     ]
     logged = [line for line in metrics if line["version"] == last and "terms" in line]
     seconds = sum(summary.pop("train_seconds") for summary in summaries)
     return TrainResult(
-        run=run.folder,
+        run=run.path,
         version=last,
         images=sum(task.images for task in tasks),
         skipped=tasks[0].skipped,
@@ -102,12 +131,12 @@ def versions_result(
         loss_terms=logged[-1]["terms"] if logged else {},
         changes=added[-1].changes,
         added=added,
-        keeps_images=any(STRATEGIES[t.settings.strategy].keeps_images for t in everything[:last]),
+        keeps_images=any(STRATEGIES[t.settings.strategy].keeps_images for t in plan.tasks[:last]),
         **summaries[-1],
     )
 
 
-def experiment_result(run: Run) -> ExperimentResult:
+def experiment_result(run: RunFolder) -> ExperimentResult:
     plan = run.plan
     assert plan.experiment is not None
     scores = {version: read_json(run.scores_path(version)) for version in plan.scored_versions}
@@ -116,7 +145,7 @@ def experiment_result(run: Run) -> ExperimentResult:
     aware = [row["task_aware_accuracy"] for row in scores.values()]
     tasks, seconds = plan.tasks[: plan.experiment.versions], last["train_seconds"]
     return ExperimentResult(
-        run=run.folder,
+        run=run.path,
         protocol=plan.requested.protocol,
         protocol_description=last["description"],
         average_accuracy=continual.average_accuracy(matrix),

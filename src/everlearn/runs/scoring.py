@@ -1,4 +1,4 @@
-"""One row of an experiment's accuracy matrix."""
+"""Score a version of an experiment on every task: one row of the accuracy matrix."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,25 +12,26 @@ from everlearn.evaluation.augmented import CROP_AND_FLIP, fit_augmented_probe
 from everlearn.evaluation.probes import Probe, describe, percent, percent_by_group
 from everlearn.modalities.augmentation import Augmentation
 from everlearn.modalities.loader import Loader
-from everlearn.models.images import backbone_encoder
 from everlearn.progress import log
-from everlearn.runs.staging import CANVAS, PLAIN, Staged
+from everlearn.runs.folder import RunFolder
+from everlearn.runs.plan import Plan
+from everlearn.runs.staging import CANVAS, Staged
 from everlearn.settings import Settings
 from everlearn.storage import read_json, write_json
 from everlearn.training.learner import Learner
-from everlearn.training.run import Plan, Run
 
 Predictor = Callable[[np.ndarray, Tensor], np.ndarray]
 """Fits a probe on some of the training rows, and classifies test vectors with it."""
 
 
 def probe_rows(train: Staged, settings: Settings) -> np.ndarray:
+    """Choose the training rows whose labels a probe may use."""
     groups = strata(train.labels, train.columns)
     return np.array(few_labels(groups, settings.shots, settings.label_fraction))
 
 
-def score_version(run: Run, plan: Plan, version: int, twin: Run | None) -> None:
-    """`twin` has already scored the very same versions 0 and 1."""
+def score_version(run: RunFolder, plan: Plan, version: int, twin: RunFolder | None) -> None:
+    """Write a version's scores. `twin` has already scored the very same versions 0 and 1."""
     settings, is_last = plan.tasks[0].settings, version == plan.scored_versions[-1]
     if twin and version <= 1 and not is_last:
         write_json(run.scores_path(version), read_json(twin.scores_path(version)))
@@ -47,8 +48,7 @@ def score_version(run: Run, plan: Plan, version: int, twin: Run | None) -> None:
     offline = "linear" if settings.protocol == "online" else settings.protocol
     scores = on("", settings.protocol if version else offline)
     if is_last:
-        summaries = [read_json(run.summary_path(n + 1)) for n in range(version)]
-        scores["train_seconds"] = sum(summary["train_seconds"] for summary in summaries)
+        scores["train_seconds"] = sum(run.summary(n + 1)["train_seconds"] for n in range(version))
         if (run.pending / "transfer-test").exists():
             (scores["transfer_accuracy"],) = on("transfer-", offline)["accuracy"]
     write_json(run.scores_path(version), scores)
@@ -60,32 +60,27 @@ def _score(
     learner: Learner, train: Staged, test: Staged, settings: Settings, protocol: str
 ) -> dict[str, Any]:
     """Each column's accuracy from one probe on all classes, and from one that knows the task."""
-    encoder = backbone_encoder(learner.method.backbone)
-    device, rows = encoder.device, probe_rows(train, settings)
-    unknown = encoder.embed_source(test.source(PLAIN, device), np.arange(len(test.labels)))
+    encoder, rows = learner.encoder(), probe_rows(train, settings)
+    unknown = test.embed(encoder, np.arange(len(test.labels)))
 
     def online(chosen: np.ndarray, vectors: Tensor) -> np.ndarray:
         assert learner.probe is not None
         classes = np.unique(train.labels[chosen])
         with torch.no_grad():
-            return classes[learner.probe.to(device)(vectors)[:, classes].argmax(1).cpu().numpy()]
+            logits = learner.probe.to(vectors.device)(vectors)
+        return classes[logits[:, classes].argmax(1).cpu().numpy()]
 
     def augmented(chosen: np.ndarray, vectors: Tensor) -> np.ndarray:
         views = Augmentation(CROP_AND_FLIP, encoder.preprocessing.size, only=0)
         size = min(settings.probe.batch_size, len(chosen))
-        loader = Loader(
-            train.source(CANVAS, device), chosen, train.labels, views, size, settings.seed, 0
-        )
+        loader = Loader(train.source(CANVAS), chosen, train.labels, views, size, settings.seed, 0)
         classifier = fit_augmented_probe(
             encoder.embed_images, encoder.width, loader, settings.probe
         )
         return classifier(vectors).argmax(1).cpu().numpy()
 
     def on_plain_vectors() -> Predictor:
-        known, probe = (
-            encoder.embed_source(train.source(PLAIN, device), rows),
-            Probe(protocol, encoder.vote),
-        )
+        known, probe = train.embed(encoder, rows), Probe(protocol, encoder.vote)
         return lambda chosen, vectors: probe.predict(
             known[np.searchsorted(rows, chosen)], train.labels[chosen], vectors
         )

@@ -1,31 +1,37 @@
-"""A sweep of methods × strategies × seeds, and its table."""
+"""Sweeps: one experiment for each method, strategy and seed, and their table."""
 
-import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from statistics import mean, stdev
 from typing import Any
 
 from everlearn import storage
 from everlearn.data.opening import locate
+from everlearn.encoders.versions import RUN_FORMAT
 from everlearn.errors import Diverged, EverlearnError, UnsuitablePair
 from everlearn.progress import log
-from everlearn.runs.planning import Inputs, Survey, create_experiment, finished_experiment
-from everlearn.runs.recipe_files import load_settings
-from everlearn.runs.results import ExperimentResult
+from everlearn.runs.defaults import Layers, given, resolve
+from everlearn.runs.experiments import Benchmark, ExperimentData
+from everlearn.runs.folder import RunFolder
+from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
+from everlearn.runs.tables import Cell, render_tables
+from everlearn.runs.versions import finish
 from everlearn.settings import Section, Settings
 from everlearn.storage import Format, PathLike
 from everlearn.strategies import STRATEGIES
-from everlearn.training.run import RUN_FORMAT, Run
-from everlearn.web.tables import Cell, Spread, render_tables
+from everlearn.training.learner import Learner
 
 SWEEP_FORMAT = Format(
     "everlearn sweep", "sweep.json", version=1, entries=("runs", "table.*", "report.html")
 )
+SWEPT = ("method", "strategy", "seed")
 OPTIONS = ("method_options", "strategy_options")
 
 
 class Grid(Section):
+    """The content of sweep.json."""
+
     recipe: str
     inputs: dict[str, str | None] | None
     """None if some of the data was in memory."""
@@ -45,128 +51,131 @@ class SweepResult:
     """Runs that are missing from the table."""
 
 
+def combinations(options: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Give the options of each run. Several values come as a list, or with commas."""
+
+    def listed(value: Any) -> list[Any]:
+        value = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+        return list(dict.fromkeys(value)) if isinstance(value, Sequence) else [value]
+
+    if not (grid := list(product(*(listed(options.get(name)) for name in SWEPT)))):
+        raise EverlearnError("The list of methods, strategies or seeds is empty.")
+    return [given(**{**options, **dict(zip(SWEPT, values, strict=True))}) for values in grid]
+
+
 def start_sweep(
+    out: Path,
     recipe: PathLike,
-    combinations: list[dict[str, Any]],
-    inputs: Inputs,
-    folder: Path,
+    options: list[dict[str, Any]],
+    data: ExperimentData,
     overwrite: bool,
-) -> SweepResult:
-    grid = Grid(recipe=str(recipe), inputs=_located(inputs), runs=_runs(recipe, combinations))
-    is_new = overwrite or not SWEEP_FORMAT.holds(folder)
+    dry_run: bool,
+) -> SweepResult | DryRun:
+    """Run a new sweep, or go on with the one in `out`."""
+    runs = _resolve_runs(recipe, options)
+    settings = {name: layers.settings for name, layers in runs.items()}
+    grid = Grid(recipe=str(recipe), inputs=_located(data), runs=settings)
+    if is_new := overwrite or not SWEEP_FORMAT.holds(out):
+        storage.check_output(out, overwrite, SWEEP_FORMAT)
+    benchmark = Benchmark(data, next(iter(settings.values())))
+    proposals = {name: benchmark.propose(grid.recipe, layers) for name, layers in runs.items()}
+    if dry_run:
+        explained = [(name, *each) for name in runs for each in proposals[name].explain().items()]
+        return DryRun(out, {f"{name}, {version}": found for name, version, found in explained})
+    pairs = {(s.method, s.strategy): s for s in (p.layers.settings for p in proposals.values())}
+    for each in pairs.values():  # before anything is trained or replaced
+        Learner(each).check(each, len(benchmark.cut.classes))
     if is_new:
-        storage.check_output(folder, overwrite, SWEEP_FORMAT)
-    survey = Survey.of(inputs, next(iter(grid.runs.values())))
-    for cell in {(s.method, s.strategy): s for s in grid.runs.values()}.values():
-        survey.checked(cell)  # before anything is trained or replaced
-    if is_new:
-        with storage.replacing(folder, overwrite, SWEEP_FORMAT) as draft:
+        with storage.replacing(out, overwrite, SWEEP_FORMAT) as draft:
             SWEEP_FORMAT.write(draft, grid.model_dump(mode="json"))
-    return _sweep(folder, grid, inputs)
+    return _sweep(out, grid, data)
 
 
-def _runs(recipe: PathLike, combinations: list[dict[str, Any]]) -> dict[str, Settings]:
-    """Each suitable combination's settings. An option goes to the components that have it."""
+def resume_sweep(out: Path) -> SweepResult:
+    grid = Grid.parse(SWEEP_FORMAT.read(out))
+    if grid.inputs is None:
+        raise EverlearnError("This sweep's data was in memory. Call experiment again as before.")
+    return _sweep(out, grid, ExperimentData(**grid.inputs))  # type: ignore[arg-type]
+
+
+def _resolve_runs(recipe: PathLike, grid: list[dict[str, Any]]) -> dict[str, Layers]:
+    """Resolve each suitable combination. An option goes only to the components that have it."""
     runs, used = {}, set()
-    for changes in combinations:
+    for options in grid:
         try:
-            plain = load_settings(recipe, {k: v for k, v in changes.items() if k not in OPTIONS})
+            plain = resolve(recipe, {k: v for k, v in options.items() if k not in OPTIONS}).settings
         except UnsuitablePair as reason:
             log.warning(f"Left out of the sweep: {reason}")
             continue
-        options = Settings.parse({kind: changes.get(kind, {}) for kind in OPTIONS})
+        asked = Settings.parse({kind: options.get(kind, {}) for kind in OPTIONS})
         own = {
-            kind: {k: v for k, v in getattr(options, kind).items() if k in getattr(plain, kind)}
+            kind: {k: v for k, v in getattr(asked, kind).items() if k in getattr(plain, kind)}
             for kind in OPTIONS
         }
         used |= {(kind, name) for kind in OPTIONS for name in own[kind]}
-        runs[f"{plain.method}-{plain.strategy}-{plain.seed}"] = load_settings(recipe, changes | own)
+        runs[f"{plain.method}-{plain.strategy}-{plain.seed}"] = resolve(recipe, options | own)
     if not runs:
         raise EverlearnError("None of those methods suits any of those strategies.")
-    asked = {(kind, name) for kind in OPTIONS for name in combinations[0].get(kind, {})}
-    if unused := asked - used:
+    if unused := {(kind, name) for kind in OPTIONS for name in grid[0].get(kind, {})} - used:
         raise EverlearnError(f"Nothing in the sweep has the setting '{'.'.join(min(unused))}'.")
     return runs
 
 
-def resume_sweep(folder: Path) -> SweepResult:
-    grid = Grid.parse(SWEEP_FORMAT.read(folder))
-    if grid.inputs is None:
-        raise EverlearnError("This sweep's data was in memory. Call experiment again as before.")
-    return _sweep(folder, grid, Inputs(**grid.inputs))
-
-
-def _located(inputs: Inputs) -> dict[str, str | None] | None:
-    data = {name: value for name, value in vars(inputs).items() if name != "label_column"}
-    if not all(isinstance(value, str | os.PathLike | None) for value in data.values()):
+def _located(data: ExperimentData) -> dict[str, str | None] | None:
+    sets = {name: value for name, value in vars(data).items() if name != "label_column"}
+    if not all(value is None or storage.is_path(value) for value in sets.values()):
         return None
-    located = {name: None if value is None else locate(value) for name, value in data.items()}
-    return located | {"label_column": inputs.label_column}
+    return vars(data) | {name: locate(value) for name, value in sets.items() if value is not None}
 
 
-def _sweep(folder: Path, grid: Grid, inputs: Inputs) -> SweepResult:
-    results: dict[tuple[str, str], list[ExperimentResult]] = {}
-    first_tasks: dict[str, Run] = {}
-    diverged = []
-    with storage.locked(folder):
+def _sweep(out: Path, grid: Grid, data: ExperimentData) -> SweepResult:
+    results: dict[str, ExperimentResult] = {}
+    twins: dict[str, RunFolder] = {}
+    with storage.locked(folder := out):
         _record(folder, grid)
         for number, (name, settings) in enumerate(grid.runs.items(), start=1):
             log.info(f"Run {number} of {len(grid.runs)}: {name}")
-            run = Run(folder / "runs" / name)
-            if not RUN_FORMAT.holds(run.folder):
-                create_experiment(
-                    Survey.of(inputs, settings), settings, grid.recipe, run.folder, overwrite=False
-                )
-            key = settings.model_dump_json(exclude={"strategy", "strategy_options"})
-            is_plain = not STRATEGIES[settings.strategy].changes_first_task
-            shares = is_plain and not run.version_folder(0).exists()  # or there is a past to keep
+            run = RunFolder(folder / "runs" / name)
+            if not RUN_FORMAT.holds(run.path):
+                benchmark = Benchmark(data, settings)
+                layers = Layers().override("the sweep", settings.model_dump())
+                with storage.replacing(run.path, False, RUN_FORMAT) as draft:
+                    benchmark.stage(benchmark.propose(grid.recipe, layers), RunFolder(draft))
+            # From random weights, most strategies have no past and train the same first task.
+            first_task = settings.model_dump_json(exclude={"strategy", "strategy_options"})
+            shares = not (STRATEGIES[settings.strategy].changes_first_task or run.start_of(1))
             try:
-                result = finished_experiment(run, first_tasks.get(key) if shares else None)
+                with run.locked():
+                    finish(run, twin=twins.get(first_task) if shares else None)
             except Diverged as reason:
                 log.warning(f"{name} is left out of the table. {reason}")
-                diverged.append(name)
                 continue
             if shares:
-                first_tasks.setdefault(key, run)
-            results.setdefault((settings.method, settings.strategy), []).append(result)
+                twins.setdefault(first_task, run)
+            results[name] = experiment_result(run)
         if not results:
             raise Diverged("Every run of the sweep diverged. Lower optimizer.lr.")
 
-        cells = [_cell(*pair, own) for pair, own in results.items()]
-        first = next(iter(results.values()))[0]
-        tables = render_tables(cells, first.protocol_description)
+        seeds: dict[tuple[str, str], list[ExperimentResult]] = {}
+        for name, result in results.items():
+            seeds.setdefault((grid.runs[name].method, grid.runs[name].strategy), []).append(result)
+        cells = [Cell.of(*pair, own) for pair, own in seeds.items()]
+        protocol, description = result.protocol, result.protocol_description
+        tables = render_tables(cells, description)
         for suffix, text in tables.items():
             storage.write_text(folder / f"table.{suffix}", text)
-    files = [folder / f"table.{suffix}" for suffix in tables]
-    return SweepResult(
-        folder, first.protocol, first.protocol_description, cells, tables["md"], files, diverged
-    )
+    files = [out / f"table.{suffix}" for suffix in tables]
+    diverged = [name for name in grid.runs if name not in results]
+    return SweepResult(out, protocol, description, cells, tables["md"], files, diverged)
 
 
 def _record(folder: Path, grid: Grid) -> None:
-    """A sweep may go on, and gain runs, but a run that exists must mean what it meant."""
+    """Store the grid. A sweep may gain runs, but one that exists must mean what it meant."""
     before = Grid.parse(SWEEP_FORMAT.read(folder))
-    begun = {
-        name: settings
-        for name, settings in before.runs.items()
-        if (folder / "runs" / name).exists()
-    }
-    changed = [name for name in begun if grid.runs.get(name, begun[name]) != begun[name]]
-    leftover = begun.keys() - grid.runs.keys()
-    if begun and (changed or leftover or before.inputs != grid.inputs):
+    begun = [name for name in before.runs if (folder / "runs" / name).exists()]
+    if any(grid.runs.get(n) != before.runs[n] or before.inputs != grid.inputs for n in begun):
         raise EverlearnError(
             f"{folder} holds a sweep with other data, settings or runs. To go on, repeat "
             "its command, to which you may add. Or choose another --out, or pass --overwrite."
         )
     SWEEP_FORMAT.write(folder, grid.model_dump(mode="json"))
-
-
-def _cell(method: str, strategy: str, results: list[ExperimentResult]) -> Cell:
-    def spread(name: str) -> Spread | None:
-        values = [getattr(result, name) for result in results]
-        return (
-            None if None in values else Spread(mean(values), stdev(values) if values[1:] else None)
-        )
-
-    measures = {name: spread(name) for name in Cell.MEASURES}
-    return Cell(method, strategy, len(results), results[0].published_accuracy, **measures)

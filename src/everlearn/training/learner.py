@@ -1,15 +1,21 @@
-"""A method and a strategy, built from settings and carried from one version to the next."""
+"""Build a backbone, a method and a strategy from settings, and carry them between versions."""
 
+import math
 from pathlib import Path
 
 from torch import nn
 
+from everlearn.errors import EverlearnError, require
 from everlearn.hardware import seeded
 from everlearn.methods import METHODS
+from everlearn.modalities.augmentation import LARGE_VIEWS, Augmentation
 from everlearn.modalities.loader import Loader
-from everlearn.models.backbone import WEIGHTS, Architecture, Backbone
+from everlearn.models.backbone import WEIGHTS, Architecture, Backbone, is_pretrained
+from everlearn.models.base import Encoder
+from everlearn.models.images import ImageEncoder, backbone_encoder
 from everlearn.models.layers import set_rate
 from everlearn.models.preprocessing import Preprocessing
+from everlearn.progress import log
 from everlearn.settings import Settings
 from everlearn.storage import read_tensors, under, write_tensors
 from everlearn.strategies import STRATEGIES
@@ -20,7 +26,7 @@ METHOD_SEED, STRATEGY_SEED = range(2)
 
 
 def architecture_of(settings: Settings) -> Architecture:
-    """`settings` must have been resolved against the data."""
+    """Describe the backbone of `settings`, whose network must have been chosen."""
     preprocessing = {
         "size": settings.image_size,
         "resize": settings.test_resize,
@@ -37,11 +43,18 @@ def architecture_of(settings: Settings) -> Architecture:
     )
 
 
+def save_pretrained(settings: Settings, folder: Path) -> None:
+    """Store the weights that a run starts from, if any, so that it never needs the hub again."""
+    if is_pretrained(str(settings.backbone)):
+        with seeded(settings.seed, METHOD_SEED):
+            Backbone(architecture_of(settings)).save(folder)
+
+
 class Learner(nn.Module):
-    """Everything that a version stores."""
+    """Everything that trains, and that a version stores: a method, a strategy and a probe."""
 
     def __init__(self, settings: Settings, start: Path | None = None, classes: int = 0) -> None:
-        """Its backbone is the encoder at `start`. With `classes`, it has an online probe."""
+        """Start from the encoder at `start`, if any. With `classes`, add an online probe."""
         super().__init__()
         method_type, strategy_type = METHODS[settings.method], STRATEGIES[settings.strategy]
         with seeded(settings.seed, METHOD_SEED):
@@ -58,6 +71,39 @@ class Learner(nn.Module):
             options = strategy_type.Options.parse(settings.strategy_options)
             self.strategy = strategy_type(self.method, options)
 
+    def check(self, settings: Settings, classes: int) -> None:
+        """Refuse what would fail later, and warn of what the user may not expect."""
+        if settings.tensorboard:
+            require("tensorboard", "tensorboard")
+        if reason := self.method.objection_to_classes(classes):
+            raise EverlearnError(reason)
+        views = Augmentation.of(settings)
+        sizes = {stage.size for stage in (*views.stages, views)}
+        if settings.views.small_crops:
+            sizes |= {stage.small_size for stage in (*views.stages, views)}
+        for backbone in {self.method.branch(view)[0] for view in range(LARGE_VIEWS)}:
+            for size in sizes - {settings.image_size} if isinstance(backbone, Backbone) else ():
+                backbone.try_out(size)
+        if self.strategy.keeps_images:
+            log.warning(
+                f"--strategy {settings.strategy} keeps up to {self.strategy.options.memory} of "
+                "your images in each version of the run, even after you delete the originals."
+            )
+        if (settings.optimizer.warmup_epochs or 0) > (settings.epochs or math.inf):
+            log.warning("Training ends inside the warm-up. Lower optimizer.warmup_epochs.")
+
+    def encoder(self) -> ImageEncoder:
+        """Copy the backbone as it is now, to embed with."""
+        return backbone_encoder(self.method.backbone)
+
+    def branch_encoder(self, view: int) -> Encoder:
+        """Give the backbone of one view with its projector, to embed in the shared space."""
+        backbone, projector = self.method.branch(view)
+        if not isinstance(backbone, Backbone):
+            return backbone.encoder(projector)
+        network = nn.Sequential(backbone.network, projector)
+        return ImageEncoder(network, backbone.architecture.preprocessing)
+
     def begin_task(self, loader: Loader, has_past: bool) -> None:
         self.to(loader.source.device).train()
         self.method.begin_task()
@@ -70,7 +116,7 @@ class Learner(nn.Module):
         write_tensors(folder / HEADS, heads)
 
     def load(self, folder: Path, with_strategy: bool) -> bool:
-        """Returns whether the strategy's state carried over. New options may have reshaped it."""
+        """Load a version. Say whether its strategy's state fitted, as new options may not."""
         heads, weights = read_tensors(folder / HEADS), read_tensors(folder / WEIGHTS)
         backbone = {f"backbone.network.{key}": tensor for key, tensor in weights.items()}
         self.method.load_state_dict(under("method.", heads) | backbone)

@@ -8,18 +8,17 @@ the method, and costs a healthy step nothing.
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 
-from everlearn.errors import Diverged
+from everlearn.errors import Diverged, EverlearnError
 from everlearn.evaluation.health import collapse_message, measure_health
 from everlearn.ops.distributed.batches import all_reduce_mean
-from everlearn.ops.distributed.ranks import broadcast
+from everlearn.ops.distributed.ranks import broadcast, is_rank_zero
 from everlearn.progress import duration, log, progress
-from everlearn.settings import Settings
-from everlearn.training.metrics import metrics_log
-from everlearn.training.run import Checkpoint, Run
+from everlearn.storage import read_tensors, write_tensors
 from everlearn.training.trainer import Trainer
 
 WINDOW, FIRST_WINDOW = 20, 5
@@ -31,6 +30,32 @@ SECONDS_TO_ESTIMATE = 2.0
 class NonFiniteStep(Exception):
     def __init__(self, step: int) -> None:
         self.step = step
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The trainer's snapshot before `step`, and the seconds spent to get there."""
+
+    step: int
+    seconds: float
+    state: dict[str, torch.Tensor]
+
+    def write(self, path: Path) -> None:
+        if is_rank_zero():
+            place = torch.tensor([self.step, self.seconds], dtype=torch.float64)
+            write_tensors(path, {"place": place, **self.state})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            state = read_tensors(path)
+        except EverlearnError as error:
+            raise EverlearnError(
+                f"The checkpoint {path} is damaged. Delete it and resume: that version will "
+                "start again, and earlier ones are not affected."
+            ) from error
+        step, seconds = state.pop("place").tolist()
+        return cls(int(step), seconds, state)
 
 
 @dataclass
@@ -58,20 +83,18 @@ class Forecast:
             self._said = True
 
 
-def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, settings: Settings) -> float:
-    """Carry on from the version's checkpoint, if any. Returns the seconds spent training."""
-    good = run.read_checkpoint(version) or Checkpoint(0, 0.0, trainer.snapshot())
+def fit(
+    trainer: Trainer, good: Checkpoint, path: Path, log_line: Callable, forecast: Forecast
+) -> float:
+    """Train from `good` to the end, with checkpoints at `path`. Return the seconds spent."""
     trainer.restore(good.state)
     forecast.steps_left -= good.step
     batch_size, saved_at = trainer.loader.batch_size, time.monotonic()
     bad_steps: list[int] = []
     warned, length = False, WINDOW - good.step % WINDOW if good.step else FIRST_WINDOW
 
-    title, total = f"Version {version}", trainer.steps * batch_size
-    with (
-        progress(title, total, "images", done=good.step * batch_size) as reach,
-        metrics_log(run, version, good.step, settings.tensorboard) as log_line,
-    ):
+    version, total = trainer.loader.task, trainer.steps * batch_size
+    with progress(f"Version {version}", total, "images", done=good.step * batch_size) as reach:
 
         def after_step(step: int) -> None:
             reach((step + 1) * batch_size)
@@ -96,14 +119,14 @@ def fit(trainer: Trainer, run: Run, version: int, forecast: Forecast, settings: 
                 log_line({"version": version, "step": window.stop, "seconds": seconds, **record})
                 length = broadcast(_next_length(window, seconds - good.seconds))
                 good = Checkpoint(window.stop, seconds, state)
-                if time.monotonic() - saved_at >= settings.checkpoint_seconds:
-                    run.write_checkpoint(version, good)
+                if time.monotonic() - saved_at >= trainer.checkpoint_seconds:
+                    good.write(path)
                     saved_at = time.monotonic()
         except (KeyboardInterrupt, Diverged, RuntimeError):  # the last: a process was lost
-            run.write_checkpoint(version, good)
+            good.write(path)
             raise
-    if good.seconds >= settings.checkpoint_seconds:  # measuring the version may take long too
-        run.write_checkpoint(version, good)
+    if good.seconds >= trainer.checkpoint_seconds:  # measuring the version may take long too
+        good.write(path)
     return good.seconds
 
 

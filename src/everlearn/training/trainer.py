@@ -1,4 +1,4 @@
-"""One training step, and all the state that it changes."""
+"""Take one training step, and save or restore all that it changes."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -15,13 +15,10 @@ from everlearn.ops.distributed import ranks
 from everlearn.ops.distributed.batches import with_averaged_gradients
 from everlearn.settings import Settings
 from everlearn.storage import under
+from everlearn.training import optimizers
 from everlearn.training.learner import Learner
-from everlearn.training.optimizers import build_optimizer, optimizer_state, restore_optimizer
-from everlearn.training.schedules import learning_rate, peak_rate
 
 MOST_GRAPHS = 64  # of one function: each size of view, with or without each effect, has its own
-
-State = dict[str, Tensor]
 
 
 class _Losses(nn.Module):
@@ -41,14 +38,17 @@ class _Losses(nn.Module):
 
 
 class Trainer:
+    """A learner with its optimiser, on one task."""
+
     def __init__(self, learner: Learner, loader: Loader, settings: Settings) -> None:
         keep_freed_memory()
         self.method, self.strategy, self.probe = learner.method, learner.strategy, learner.probe
         self.loader, self.settings, self.steps = loader, settings.optimizer, loader.steps
+        self.checkpoint_seconds = settings.checkpoint_seconds
         self.device = loader.source.device
         self.dtype = choose_dtype(self.device)
         self.model = learner.train()
-        self.optimizer = build_optimizer(learner, self.settings)
+        self.optimizer = optimizers.build_optimizer(learner, self.settings)
         self._attends = any(ATTENTION.search(name) for name, _ in learner.named_modules())
         losses = _Losses(learner)
         if settings.compile:
@@ -60,13 +60,14 @@ class Trainer:
 
     def learning_rate(self, step: int) -> float:
         loader = self.loader
-        return learning_rate(
+        return optimizers.learning_rate(
             self.settings, step, loader.steps_per_epoch, loader.epochs, loader.batch_size
         )
 
     def step(self, step: int) -> tuple[Terms, Outputs]:
         """Train on one batch. No value is read back, so a GPU's queue never drains."""
-        rate, peak = self.learning_rate(step), peak_rate(self.settings, self.loader.batch_size)
+        rate = self.learning_rate(step)
+        peak = optimizers.peak_rate(self.settings, self.loader.batch_size)
         for group in self.optimizer.param_groups:
             group["lr"] = (peak if group["constant"] else rate) * group["lr_scale"]
 
@@ -90,16 +91,18 @@ class Trainer:
         self.optimizer.zero_grad()
         return {name: value.detach() for name, value in terms.items()}, outputs
 
-    def snapshot(self) -> State:
+    def snapshot(self) -> dict[str, Tensor]:
+        """Copy everything that a step changes."""
         state = dict(self.model.state_dict(prefix="model."))
-        state |= {f"optimizer.{key}": t for key, t in optimizer_state(self.optimizer).items()}
+        moments = optimizers.optimizer_state(self.optimizer)
+        state |= {f"optimizer.{key}": tensor for key, tensor in moments.items()}
         # A GPU that waits for a lost process copies nothing more, not even for a checkpoint.
         home = torch.device("cpu") if ranks.active_ranks() > 1 else self.device
         return {key: tensor.to(home, copy=True) for key, tensor in state.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self.model.load_state_dict(under("model.", state))
-        restore_optimizer(self.optimizer, under("optimizer.", state))
+        optimizers.restore_optimizer(self.optimizer, under("optimizer.", state))
 
     def is_finite(self) -> bool:
         floats = [t for t in self.model.state_dict().values() if t.is_floating_point()]

@@ -1,11 +1,12 @@
-"""report: one HTML page for one run or several."""
+"""Gather what the report shows of one run or several, and write the page."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import yaml
 from PIL import ImageOps
 
@@ -18,11 +19,11 @@ from everlearn.encoders.loading import load
 from everlearn.errors import EverlearnError
 from everlearn.ops.vote import nearest_others
 from everlearn.progress import log
-from everlearn.runs.execution import is_finished
-from everlearn.runs.results import experiment_result, versions_result
+from everlearn.runs.folder import SUMMARY, RunFolder
+from everlearn.runs.plan import Plan
+from everlearn.runs.results import experiment_result, train_result
 from everlearn.runs.sweeps import SWEEP_FORMAT
 from everlearn.storage import PathLike, as_path
-from everlearn.training.run import Plan, Run
 from everlearn.web.report import Gallery, RunView, Thumbnail, render_report
 
 SAMPLE = 1500
@@ -30,30 +31,23 @@ QUERIES, NEIGHBOURS = 8, 7
 THUMBNAIL_SIDE = 96
 
 
-def report(
-    *runs: PathLike,
-    out: PathLike | None = None,
-    data: Data | None = None,
-    overwrite: bool = False,
+def write_report(
+    runs: Sequence[PathLike], out: PathLike | None, data: Data | None, overwrite: bool
 ) -> Path:
-    """Write the page and return its path: `report.html` in the first run unless `out` is given.
-
-    A run keeps no images, so pictures come from `data`, or else from where its data was.
-    """
     if not runs:
         raise EverlearnError("Name at least one run to report on.")
     folders = [as_path(run) for run in runs]
     opened = [
-        Run.open(run)
+        RunFolder.open(run)
         for folder in folders
         for run in (sorted(folder.glob("runs/[!.]*")) if SWEEP_FORMAT.holds(folder) else [folder])
     ]
     path = folders[0] / "report.html" if out is None else as_path(out)
     storage.check_output(path, overwrite or out is None)
     shown = None if data is None else open_data(data, split="test")
-    names = [run.folder.resolve().name for run in opened]
+    names = [run.path.resolve().name for run in opened]
     if len(set(names)) < len(names):
-        names = [str(run.folder) for run in opened]
+        names = [str(run.path) for run in opened]
     opening = cache(open_data)  # a sweep's runs share their data
     views = [
         _view(run, name, shown or _recorded_data(run.plan, opening))
@@ -63,30 +57,27 @@ def report(
     return path
 
 
-def _view(run: Run, name: str, shown: Dataset | None) -> RunView:
+def _view(run: RunFolder, name: str, shown: Dataset | None) -> RunView:
     plan, metrics = run.plan, [line for line in run.metrics() if "terms" in line]
-    finished = [v for v in range(1, run.versions + 1) if run.summary_path(v).exists()]
     scored = plan.experiment and run.scores_path(plan.experiment.versions).exists()
-    versions: list[dict[str, Any]] = [
-        {
-            **vars(versions_result(run, plan, metrics, version, version)),
-            "task": plan.tasks[version - 1],
-        }
-        for version in finished
+    versions = [
+        {**vars(train_result(run, n, n, (plan, metrics))), "task": plan.tasks[n - 1]}
+        for n in run.versions
+        if (run.version_folder(n) / SUMMARY).exists()
     ]
+    settings = plan.tasks[-1].settings
+    text = yaml.safe_dump(
+        settings.model_dump(mode="json"), sort_keys=False, default_flow_style=None
+    )
     return RunView(
         name=name,
-        settings=plan.tasks[-1].settings,
-        settings_text=yaml.safe_dump(
-            plan.tasks[-1].settings.model_dump(mode="json"),
-            sort_keys=False,
-            default_flow_style=None,
-        ),
-        finished=is_finished(run, plan),
+        settings=settings,
+        settings_text=text,
+        finished=run.is_finished(plan),
         versions=versions,
         metrics=metrics,
         scores=vars(experiment_result(run)) if scored else None,
-        gallery=_gallery(run, shown) if shown and run.versions else None,
+        gallery=_gallery(run, shown) if shown and run.newest else None,
     )
 
 
@@ -103,10 +94,10 @@ def _recorded_data(plan: Plan, opening: Callable[..., Dataset]) -> Dataset | Non
     return concatenate(parts, "the run's data") if parts else None
 
 
-def _gallery(run: Run, shown: Dataset) -> Gallery:
+def _gallery(run: RunFolder, shown: Dataset) -> Gallery:
     sample = shown.sample(SAMPLE)
-    embedded = load(run.folder).embed_all(sample)
-    sample, vectors = sample.select(embedded.rows), embedded.vectors
+    embedded = load(run.path).embed_all(sample)
+    sample, vectors = sample.select(embedded.rows), torch.as_tensor(embedded.vectors)
     # Random images, with as many different labels as there are.
     shuffled = np.random.default_rng(0).permutation(len(sample)).tolist()
     distinct = {sample.labels[row]: row for row in shuffled}.values()

@@ -14,24 +14,32 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from everlearn.errors import EverlearnError
 from everlearn.hardware import Substituted
-from everlearn.ops.distributed.ranks import active_ranks, rank
+from everlearn.ops.distributed.ranks import active_ranks, rank, world_size
 
 Rows = TypeVar("Rows", bound=Any)
 
 
 def shard(rows: Rows) -> Rows:
-    """This process's rows. They interleave, so a share of two batches joined is a share too."""
+    """Take this rank's rows. They interleave, so two shards joined are a shard too."""
     return rows[rank() :: active_ranks()]
 
 
+def shardable(batch_size: int) -> int:
+    """Round a batch down to a size that every rank can have an equal shard of."""
+    if batch_size < (size := world_size()):
+        raise EverlearnError(f"{size} processes cannot share {batch_size} images. Use fewer.")
+    return batch_size - batch_size % size
+
+
 def all_gather(rows: Tensor) -> Tensor:
-    """Undo `own`."""
+    """Join every rank's rows into one batch, keeping gradients."""
     return _Gather.apply(rows) if active_ranks() > 1 else rows
 
 
 def all_reduce_mean(values: Tensor) -> Tensor:
-    """The mean over processes."""
+    """Average over the ranks, keeping gradients."""
     return _Sum.apply(values) / active_ranks() if active_ranks() > 1 else values
 
 

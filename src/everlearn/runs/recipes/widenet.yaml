@@ -1,6 +1,7 @@
 # How widenet trains, under any recipe that names no other backbone.
 # docs/benchmarks.md says what each line is worth.
 backbone: widenet
+largest_default_batch: 128
 optimizer: {name: muon, lr: 0.002}
 views: {growth: [0.5, 0.5, 0.75]}
 strategies:

@@ -1,14 +1,15 @@
-"""drift: whether new data differs from what a run has learnt from."""
+"""Test whether new data differs from what a run has learnt from."""
 
 from dataclasses import dataclass
+
+import torch
 
 from everlearn.data.dataset import Skipped, warn_of_skipped
 from everlearn.data.opening import Data, open_data
 from everlearn.encoders.loading import load
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.shift import Summary, shift_between
-from everlearn.storage import PathLike
-from everlearn.training.run import Run
+from everlearn.runs.folder import RunFolder
 
 SAMPLE = 512
 FEWEST_IMAGES = 16
@@ -33,24 +34,23 @@ class DriftResult:
     skipped: list[Skipped]
 
 
-def drift(run: PathLike, data: Data) -> DriftResult:
+def measure_drift(run: RunFolder, data: Data) -> DriftResult:
     """Compare a sample of `data` with each version's statistics, by that version's encoder."""
-    opened = Run.open(run)
-    tasks, sample = opened.plan.tasks, open_data(data).sample(SAMPLE)
-    versions = {n: seen for n in range(opened.versions, 0, -1) if (seen := opened.statistics(n))}
+    tasks, sample = run.plan.tasks, open_data(data).sample(SAMPLE)
+    versions = {n: seen for n in reversed(run.versions) if (seen := run.statistics(n))}
     if not versions:
         raise EverlearnError(
-            f"{opened.folder} has no finished version with statistics. Resume or update it first."
+            f"{run.path} has no finished version with statistics. Resume or update it first."
         )
     shifts = []
     for version, seen in versions.items():
-        embedded = load(opened.version_folder(version)).embed_all(sample)
+        embedded = load(run.version_folder(version)).embed_all(sample)
         if len(embedded.rows) < FEWEST_IMAGES:
             raise EverlearnError(
                 f"{sample.name} has {len(embedded.rows)} readable image(s), too few to judge. "
                 f"Give at least {FEWEST_IMAGES}."
             )
-        shift = shift_between(seen, Summary.of(embedded.vectors))
+        shift = shift_between(seen, Summary.of(torch.as_tensor(embedded.vectors)))
         name = tasks[version - 1].data
         shifts.append(TaskShift(version, name, shift.size, shift.p_value, shift.is_real))
         if not shift.is_real:

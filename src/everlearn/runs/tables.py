@@ -1,12 +1,20 @@
-"""A sweep's results as the papers lay them out: a row a method, a column a strategy."""
+"""Lay a sweep's results out as the papers do: a row a method, a column a strategy."""
 
 import csv
 import io
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from typing import ClassVar
+from html import escape
+from statistics import mean, stdev
+from typing import ClassVar, Self
 
-from everlearn.web.pages import render
+from everlearn.runs.results import ExperimentResult
+
+HTML_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Sweep · everlearn</title>
+<style>body { font: 15px/1.5 system-ui, sans-serif; margin: 36px; color: #0f172a }
+th, td { padding: 6px 16px; border-bottom: 1px solid #e2e8f0 }</style>
+<p>Mean ± standard deviation over seeds.</p>
+"""
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,8 @@ class Spread:
 
 @dataclass(frozen=True)
 class Cell:
+    """The results of one method with one strategy, over its seeds."""
+
     MEASURES: ClassVar = (
         "average_accuracy",
         "forgetting",
@@ -35,6 +45,16 @@ class Cell:
     forward_transfer: Spread | None
     task_aware_accuracy: Spread | None
     transfer_accuracy: Spread | None
+
+    @classmethod
+    def of(cls, method: str, strategy: str, seeds: Sequence[ExperimentResult]) -> Self:
+        def spread(measure: str) -> Spread | None:
+            if None in (values := [getattr(result, measure) for result in seeds]):
+                return None
+            return Spread(mean(values), stdev(values) if values[1:] else None)
+
+        measures = map(spread, cls.MEASURES)
+        return cls(method, strategy, len(seeds), seeds[0].published_accuracy, *measures)
 
     def text(self, measure: str) -> str:
         if (spread := getattr(self, measure)) is None:
@@ -56,17 +76,14 @@ def render_tables(cells: Sequence[Cell], protocol: str) -> dict[str, str]:
             texts = {(cell.method, cell.strategy): cell.text(measure) for cell in cells}
             rows = [[m, *(texts.get((m, s), "–") for s in strategies)] for m in methods]
             # An online probe has learnt nothing of another data set, so transfer is never by one.
-            used = (
-                protocol.replace("online", "offline")
-                if measure == "transfer_accuracy"
-                else protocol
-            )
+            is_transfer = measure == "transfer_accuracy"
+            used = protocol.replace("online", "offline") if is_transfer else protocol
             title = f"{measure.replace('_', ' ').capitalize()} by {used}"
             tables[title] = [["method", *strategies], *rows]
     return {
         "md": "\n".join(_markdown(*table) for table in tables.items()),
         "tex": "\n".join(_latex(*table) for table in tables.items()),
-        "html": render("table.html", tables=tables),
+        "html": HTML_HEAD + "".join(_html(*table) for table in tables.items()),
         "csv": _csv(cells),
     }
 
@@ -74,6 +91,12 @@ def render_tables(cells: Sequence[Cell], protocol: str) -> dict[str, str]:
 def _markdown(title: str, rows: list[list[str]]) -> str:
     lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
     return f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _html(title: str, rows: list[list[str]]) -> str:
+    lines = ["".join(f"<td>{escape(text)}</td>" for text in row) for row in rows]
+    lines[0] = lines[0].replace("td>", "th>")
+    return f"<h2>{escape(title)}</h2><table><tr>{'</tr><tr>'.join(lines)}</tr></table>\n"
 
 
 def _latex(title: str, rows: list[list[str]]) -> str:

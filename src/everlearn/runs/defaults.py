@@ -1,0 +1,272 @@
+"""Resolve every setting of a run, and remember where each value came from.
+
+Settings are layers, and a later layer overrides an earlier one:
+
+1. built-in defaults (settings.py, and each component's `Options`)
+2. the method's defaults, then those that it has for pretrained weights and for a ViT
+3. the backbone's own recipe, if it has one
+4. the user's recipe, after those that it builds on
+5. the user's options
+
+What is still unset is filled in for the whole run (`for_network`), then for a task (`for_task`).
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property, reduce
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from everlearn.errors import EverlearnError, UnsuitablePair
+from everlearn.hardware import choose_device
+from everlearn.methods import METHODS
+from everlearn.models.backbone import describe_pretrained, is_pretrained
+from everlearn.ops.distributed.batches import shardable
+from everlearn.registry import unknown_name
+from everlearn.settings import IMAGENET_MEAN, IMAGENET_STD, Section, Settings, flatten, merge
+from everlearn.storage import PathLike
+from everlearn.strategies import STRATEGIES
+
+PACKAGED = {
+    entry.name.removesuffix(".yaml"): entry
+    for entry in sorted((files("everlearn.runs") / "recipes").iterdir(), key=str)
+    if entry.name.endswith(".yaml")
+}
+BACKBONE = {"cpu": "widenet", "gpu": "resnet18"}
+IMAGES_TO_SEE = {"cpu": 300_000, "gpu": 20_000_000}
+LARGEST_SIZE = {"cpu": 64, "gpu": 224}
+MOST_EPOCHS = {"cpu": 100, "gpu": 500}
+LEAST_STEPS_PER_EPOCH = 8
+# From pretrained weights.
+ADAPTING_BATCH = {"cpu": 64, "gpu": 256}
+ADAPTING_IMAGES = 24_000
+ADAPTING_PIXELS = ADAPTING_IMAGES * 64**2  # on a CPU
+ADAPTING_VIEW = 112  # on a CPU
+
+FIXED_FOR_A_RUN = (
+    *("method", "method_options", "backbone", "backbone_config", "stem_padding"),
+    *("image_size", "test_resize", "resizing", "mean", "std"),
+)
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    value: Any
+    source: str
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Settings as a stack of (source, values), the weakest first."""
+
+    stack: tuple[tuple[str, dict[str, Any]], ...] = ()
+
+    def override(self, source: str, values: Mapping[str, Any]) -> "Layers":
+        return Layers((*self.stack, (source, merge({}, values))))
+
+    def fill(self, source: str, values: Mapping[str, Any]) -> "Layers":
+        """Add those of `values` that are still unset."""
+        known = flatten(self.settings.model_dump())
+        return self.override(source, {k: v for k, v in values.items() if known.get(k) is None})
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return reduce(merge, (values for _, values in self.stack), {})
+
+    @cached_property
+    def settings(self) -> Settings:
+        """Validate it all, and spell out the options so that later defaults cannot change a run."""
+        settings = Settings.parse(self.values)
+        method, strategy = METHODS[settings.method], STRATEGIES[settings.strategy]
+        if reason := strategy.objection(method):
+            raise UnsuitablePair(
+                f"--strategy {settings.strategy} makes no sense with --method {settings.method}: "
+                f"{reason}. Choose another of either."
+            )
+        kinds = {"method_options": method.Options, "strategy_options": strategy.Options}
+        options = {
+            name: kind.parse(getattr(settings, name), f"{name}.").model_dump(mode="json")
+            for name, kind in kinds.items()
+        }
+        return settings.model_copy(update=options)
+
+    def explain(self) -> list[Choice]:
+        sources = {name: source for source, values in self.stack for name in flatten(values)}
+        chosen = flatten(self.settings.model_dump(mode="json"))
+        return [Choice(name, v, sources.get(name, "built in")) for name, v in chosen.items()]
+
+
+class Published(Section):
+    settings: dict[str, Any]
+    """The changes to the recipe that the figures were published for."""
+    classes: int = 100
+    figures: dict[str, dict[str, float]]
+
+
+class Recipe(Section, extra="allow"):
+    """A YAML file of settings. Any key but these is a setting."""
+
+    base: str | None = None
+    methods: dict[str, "Recipe"] = {}  # noqa: RUF012 - pydantic copies defaults
+    strategies: dict[str, "Recipe"] = {}  # noqa: RUF012
+    published: tuple[Published, ...] = ()
+    largest_default_batch: int = 256
+    """Read only from a backbone's own recipe."""
+
+    @property
+    def general(self) -> dict[str, Any]:
+        return merge({}, self.model_extra or {})
+
+    def settings_for(self, method: str, strategy: str) -> dict[str, Any]:
+        values = self.general
+        for kind, chosen in (("method", method), ("strategy", strategy)):
+            if values.get(kind, chosen) != chosen:  # these were written for another one
+                values.pop(f"{kind}_options", None)
+        sections = ((STRATEGIES, self.strategies, strategy), (METHODS, self.methods, method))
+        for registry, recipes, chosen in sections:
+            for name, recipe in recipes.items():
+                if registry[name] is registry[chosen]:  # looking it up catches a misspelt name
+                    values = merge(values, recipe.settings_for(method, strategy))
+        return values
+
+
+def read_recipes(name: str, may_be_file: bool = True) -> list[tuple[str, Recipe]]:
+    """Read a recipe, after the packaged ones that it builds on, each with its name."""
+    is_file = may_be_file and Path(name).is_file()
+    if not is_file and name not in PACKAGED:
+        raise unknown_name("recipe (or YAML file)", name, PACKAGED)
+    try:
+        content = yaml.safe_load((Path(name) if is_file else PACKAGED[name]).read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise EverlearnError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict):
+        raise EverlearnError(f"{name} must hold settings as 'name: value' lines.")
+    recipe = Recipe.parse(content)
+    return [*(read_recipes(recipe.base, False) if recipe.base else []), (name, recipe)]
+
+
+@cache
+def backbone_recipe(backbone: str | None) -> Recipe:
+    """A backbone's own defaults: the packaged recipe of its name, or else an empty one."""
+    return read_recipes(backbone, False)[-1][1] if backbone in PACKAGED else Recipe()
+
+
+def given(settings: Mapping[str, Any] | None = None, **named: Any) -> dict[str, Any]:
+    """Join free-form settings and the named options that were passed."""
+    return merge(merge({}, settings or {}), {k: v for k, v in named.items() if v is not None})
+
+
+def resolve(recipe: PathLike | None, options: Mapping[str, Any]) -> Layers:
+    """Stack the layers of a new run. The method and the backbone decide which apply."""
+    recipes = [] if recipe is None else read_recipes(str(recipe))
+
+    def last(name: str, *layers: Mapping[str, Any]) -> Any:
+        return next((str(v[name]) for v in reversed(layers) if v.get(name) is not None), None)
+
+    asked, built_in = [*(r.general for _, r in recipes), options], Settings().model_dump()
+    method = last("method", built_in, *asked)
+    layers = Layers().override(f"method {method}", METHODS[method].defaults)
+    strategy = last("strategy", built_in, layers.values, *asked)
+    in_recipe = last("backbone", *(r.settings_for(method, strategy) for _, r in recipes))
+    backbone = last("backbone", options) or in_recipe or BACKBONE[_kind(choose_device())]
+    if is_pretrained(backbone):
+        layers = layers.override(f"{method} when pretrained", METHODS[method].pretrained_defaults)
+        if describe_pretrained(backbone).patch:
+            layers = layers.override(f"{method} on a pretrained ViT", METHODS[method].vit_defaults)
+        strategy = last("strategy", built_in, layers.values, *asked)
+    if in_recipe in (None, backbone):  # a recipe written for another network stays as it is
+        own = backbone_recipe(backbone).settings_for(method, strategy)
+        layers = layers.override(f"backbone {backbone}", own)
+        layers = layers.override("the device", {"backbone": backbone} if own else {})
+    for name, each in recipes:
+        layers = layers.override(f"recipe {name}", each.settings_for(method, strategy))
+    return layers.override("you", options)
+
+
+def resolve_update(requested: Settings, options: Mapping[str, Any]) -> Layers:
+    """Stack the layers of an update: what the run was started with, then the options."""
+    stored, layers = requested.model_dump(), Layers()
+    if (strategy := str(options.get("strategy", requested.strategy))) != requested.strategy:
+        del stored["strategy_options"]
+        own = backbone_recipe(requested.backbone).settings_for(requested.method, strategy)
+        kept = {"strategy_options": own.get("strategy_options", {})}
+        layers = layers.override(f"backbone {requested.backbone}", kept)
+    layers = layers.override("the run", stored).override("you", options)
+    for name in FIXED_FOR_A_RUN:
+        if getattr(layers.settings, name) != getattr(requested, name):
+            raise EverlearnError(f"An update cannot change '{name}'. Train a new run instead.")
+    if STRATEGIES[strategy].needs_all_data:
+        raise EverlearnError(
+            f"The strategy '{strategy}' needs the old data too. Pass another --strategy, "
+            "or train a new run on all the data."
+        )
+    return layers
+
+
+def for_network(layers: Layers, typical_side: int, device: torch.device) -> Layers:
+    """Fill in the backbone and its preprocessing, which hold for every task of a run."""
+    kind = _kind(device)
+    layers = layers.fill("the device", {"backbone": BACKBONE[kind]})
+    backbone, size = str(layers.settings.backbone), layers.settings.image_size
+    if is_pretrained(backbone):
+        config, own, patch, takes_any_size = describe_pretrained(backbone)
+        size = size or own.size
+        resizing = own.model_dump(exclude={"size", "resize", "mean", "std"})
+        chosen = {"image_size": size, "test_resize": round(size * own.resize / own.size)}
+        chosen |= {"mean": own.mean, "std": own.std, **flatten({"resizing": resizing})}
+        layers = layers.fill("the model", chosen).override("the model", {"backbone_config": config})
+        if kind == "cpu" and takes_any_size and size > ADAPTING_VIEW:
+            whole_patches = ADAPTING_VIEW + -ADAPTING_VIEW % (patch or 1)
+            layers = layers.fill("the device", {"views.size": whole_patches})
+    else:
+        size = size or min(LARGEST_SIZE[kind], max(32, typical_side // 32 * 32))
+        layers = layers.fill("the data and the device", {"image_size": size})
+        layers = layers.fill("the image size", {"test_resize": size})
+        layers = layers.fill("built in", {"mean": IMAGENET_MEAN, "std": IMAGENET_STD})
+        layers = layers.override("built in", {"backbone_config": None})
+    if (layers.settings.test_resize or size) < size:
+        raise EverlearnError(f"test_resize must be at least the image size, {size}.")
+    return layers
+
+
+def for_task(layers: Layers, images: int, device: torch.device) -> Layers:
+    """Fill in what depends on a task's size. One smaller than a batch gets a smaller batch."""
+    if images < 2:
+        raise EverlearnError(
+            f"A task has {images} readable image(s), and training needs at least 2. Add more data."
+        )
+    settings, kind = layers.settings, _kind(device)
+    assert settings.backbone and settings.image_size
+    batch = next((size for size in (256, 128, 64) if size * LEAST_STEPS_PER_EPOCH <= images), 32)
+    batch = min(batch, backbone_recipe(settings.backbone).largest_default_batch)
+    to_see = IMAGES_TO_SEE[kind]
+    if is_pretrained(settings.backbone):
+        batch = min(batch, ADAPTING_BATCH[kind])
+        pixels = (settings.views.size or settings.image_size) ** 2
+        to_see = ADAPTING_PIXELS // pixels if kind == "cpu" else ADAPTING_IMAGES
+        layers = layers.fill("pretrained weights", {"freeze_statistics": True})
+    epochs = min(MOST_EPOCHS[kind], max(1, round(to_see / images)))
+    layers = layers.fill("the data and the device", {"batch_size": batch, "epochs": epochs})
+    batch = settings.batch_size or batch
+    if (fitting := shardable(min(batch, images))) != batch:
+        layers = layers.override("cut to fit the data and the devices", {"batch_size": fitting})
+    return layers.fill("built in", {"freeze_statistics": False})
+
+
+def gentle(layers: Layers) -> Layers | None:
+    """Slow an update that would overwrite what was learnt from scratch. None if it cannot apply."""
+    if layers.settings.freeze_statistics is not None or is_pretrained(
+        str(layers.settings.backbone)
+    ):
+        return None
+    slow = {"freeze_statistics": True, "optimizer.backbone_lr_scale": 0.1}
+    return layers.fill("gentle: few or unfamiliar images", slow)
+
+
+def _kind(device: torch.device) -> str:
+    return "cpu" if device.type == "cpu" else "gpu"

@@ -1,0 +1,111 @@
+"""Read and write the files of a run. docs/formats.md describes them."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from everlearn import storage
+from everlearn.encoders.versions import RUN_FORMAT, RunVersions
+from everlearn.evaluation.shift import Summary
+from everlearn.ops.distributed.ranks import is_rank_zero
+from everlearn.runs.plan import Plan
+
+SUMMARY, STATISTICS = "summary.json", "statistics.safetensors"
+
+Metrics = dict[str, Any]
+"""One line of metrics.jsonl."""
+
+
+class RunFolder(RunVersions):
+    @property
+    def plan(self) -> Plan:
+        return Plan.parse(RUN_FORMAT.read(self.path))
+
+    def write_plan(self, plan: Plan) -> None:
+        RUN_FORMAT.write(self.path, plan.model_dump(mode="json"))
+        settings = plan.tasks[-1].settings.model_dump(mode="json")
+        storage.write_text(self.path / "settings.yaml", yaml.safe_dump(settings, sort_keys=False))
+
+    @property
+    def pending(self) -> Path:
+        """Decoded images and checkpoints of unfinished work. Deleted when it is finished."""
+        return self.path / "pending"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other commands out, and clear away what a killed one left half written."""
+        with storage.locked(self.path):
+            for leftover in list(self.path.rglob(f".*{storage.PARTIAL}")):
+                storage.remove(leftover)
+            yield
+
+    def is_finished(self, plan: Plan) -> bool:
+        return self.newest == len(plan.tasks) and not self.lacks_scores(plan, self.newest)
+
+    def lacks_scores(self, plan: Plan, version: int) -> bool:
+        return version in plan.scored_versions and not self.scores_path(version).exists()
+
+    def start_of(self, version: int) -> Path | None:
+        """The encoder that a version starts from, or None for random weights."""
+        folder = self.version_folder(version - 1)
+        return folder if version > 1 or folder.exists() else None
+
+    def summary(self, version: int) -> dict[str, Any]:
+        return storage.read_json(self.version_folder(version) / SUMMARY)
+
+    def statistics(self, version: int) -> Summary | None:
+        """The statistics of the data that a version learnt from, as that version sees it."""
+        path = self.version_folder(version) / STATISTICS
+        return Summary(**storage.read_tensors(path)) if path.exists() else None
+
+    def scores_path(self, version: int) -> Path:
+        """Version 0 is the network before any training."""
+        return self.path / "scores" / f"{version}.json"
+
+    def checkpoint_path(self, version: int) -> Path:
+        return self.pending / f"checkpoint-{version}.safetensors"
+
+    def metrics(self) -> list[Metrics]:
+        path, lines = self.path / "metrics.jsonl", []
+        for line in path.read_bytes().splitlines() if path.exists() else []:
+            with suppress(ValueError):  # a kill can tear the last line
+                lines.append(json.loads(line))
+        return lines
+
+    def write_metrics(self, lines: list[Metrics]) -> None:
+        text = "".join(json.dumps(line) + "\n" for line in lines)
+        storage.write_text(self.path / "metrics.jsonl", text)
+
+    @contextmanager
+    def metrics_log(
+        self, version: int, step: int, tensorboard: bool
+    ) -> Iterator[Callable[[Metrics], None]]:
+        """Yield a function that logs each line after `step`. Older lines past it are dropped."""
+        if not is_rank_zero():
+            yield lambda line: None
+            return
+        kept = [m for m in self.metrics() if (m["version"], m["step"]) <= (version, step)]
+        self.write_metrics(kept)
+        with ExitStack() as stack:
+            board = None
+            if tensorboard:
+                from torch.utils.tensorboard import SummaryWriter
+
+                place = self.path / "tensorboard" / f"version-{version}"
+                board = stack.enter_context(
+                    SummaryWriter(place, purge_step=step + 1, flush_secs=10)
+                )
+
+            def write(line: Metrics) -> None:
+                with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
+                    file.write(json.dumps(line) + "\n")
+                terms = {f"terms/{name}": value for name, value in line.get("terms", {}).items()}
+                for name, value in (line | terms).items():
+                    if board and isinstance(value, float):
+                        board.add_scalar(name, value, line["step"])
+
+            yield write

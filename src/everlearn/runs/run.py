@@ -1,0 +1,188 @@
+"""A run: an encoder's versions, and the work that adds them.
+
+Each command resolves its settings (defaults.py), proposes its tasks (plan.py), stores the plan in
+the run's folder (folder.py), and makes the versions that the plan lacks (versions.py).
+"""
+
+import os
+from contextlib import nullcontext
+from typing import Any
+
+from everlearn import storage
+from everlearn.data.columns import Columns
+from everlearn.data.decoding import typical_side
+from everlearn.data.opening import Data
+from everlearn.encoders.loading import Encoder, load
+from everlearn.encoders.versions import RUN_FORMAT, find_version
+from everlearn.errors import EverlearnError
+from everlearn.hardware import choose_device
+from everlearn.ops.distributed.ranks import on_rank_zero
+from everlearn.progress import log
+from everlearn.runs.defaults import for_network, given, resolve, resolve_update
+from everlearn.runs.drift import DriftResult, measure_drift
+from everlearn.runs.experiments import ExperimentData, run_experiment
+from everlearn.runs.folder import RunFolder
+from everlearn.runs.plan import Plan, Proposal, TrainingData, Watch
+from everlearn.runs.results import (
+    DryRun,
+    ExperimentResult,
+    TrainResult,
+    experiment_result,
+    train_result,
+)
+from everlearn.runs.sweeps import SWEEP_FORMAT, SweepResult, combinations, resume_sweep, start_sweep
+from everlearn.runs.versions import finish, prepare
+from everlearn.storage import PathLike, as_path
+from everlearn.training.learner import Learner, save_pretrained
+
+
+class Run:
+    """The run in the folder `path`, or the one to create there. It can stand for that path.
+
+    Arguments are those of the verbs, such as `everlearn.train`, with `columns` for a table's
+    columns. Any further keyword is a setting: `run.update("new/", epochs=5)`.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = as_path(path)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def versions(self) -> list[int]:
+        """The numbers of the finished versions. Pretrained weights are version 0."""
+        return RunFolder.open(self.path).versions
+
+    @property
+    def default_version(self) -> int:
+        """The version that is used where none is named."""
+        return RunFolder.open(self.path).default_version
+
+    def encoder(self, version: int | None = None, *, branch: int | None = None) -> Encoder:
+        """Load a version, or one `branch` (1 or 2) of a two-branch version."""
+        folder = RunFolder.open(self.path).find(version)
+        return load(folder) if branch is None else load_branch(folder, branch)
+
+    @on_rank_zero
+    def create(
+        self,
+        data: Data,
+        *,
+        recipe: PathLike | None = None,
+        watch: Watch = None,
+        columns: Columns = Columns(),
+        devices: int | None = None,
+        overwrite: bool = False,
+        dry_run: bool = False,
+        **options: Any,
+    ) -> TrainResult | DryRun:
+        """Learn version 1 from `data`, as `everlearn.train` does."""
+        layers = resolve(recipe, given(**options))
+        storage.check_output(self.path, overwrite, RUN_FORMAT)
+        opened = TrainingData.open(data, columns, layers.settings)
+        layers = for_network(layers, typical_side(opened.dataset), choose_device())
+        empty = Plan(requested=layers.settings, tasks=[], classes=[]).watching(watch, columns)
+        proposal = Proposal.of_one_task(empty, opened, layers)
+        if dry_run:
+            return DryRun(self.path, proposal.explain())
+        with storage.replacing(self.path, overwrite, RUN_FORMAT) as path:
+            draft = RunFolder(path)
+            save_pretrained(layers.settings, draft.version_folder(0))
+            plan, learner = prepare(draft, proposal, draft.pending)
+            draft.write_plan(plan)
+        with (run := RunFolder(self.path)).locked():
+            finish(run, learner)
+        return train_result(RunFolder(self.path), 1, 1)
+
+    @on_rank_zero
+    def update(
+        self,
+        data: Data,
+        *,
+        stream: bool = False,
+        watch: Watch = None,
+        columns: Columns = Columns(),
+        devices: int | None = None,
+        discard_unfinished: bool = False,
+        dry_run: bool = False,
+        **options: Any,
+    ) -> TrainResult | DryRun:
+        """Add a version that has learnt from `data` too, or one for each part of a `stream`."""
+        with nullcontext() if dry_run else RunFolder.open(self.path).locked():
+            run = RunFolder.open(self.path)
+            finished, newest = _finished_plan(run, discard_unfinished), run.newest
+            layers = resolve_update(finished.requested, given(**options))
+            opened = TrainingData.open(data, columns, layers.settings)
+            proposal = Proposal.of_one_task(finished.watching(watch, columns), opened, layers)
+            proposal = proposal.following(run.find(newest), run.statistics(newest), stream)
+            if dry_run:
+                return DryRun(self.path, proposal.explain())
+            with storage.atomic(run.pending) as pending:
+                plan, learner = prepare(run, proposal, pending)
+                run.write_plan(finished)  # so that a discarded task never meets the new images
+            run.write_plan(plan)
+            finish(run, learner)
+        return train_result(run, newest + 1, len(plan.tasks))
+
+    @on_rank_zero
+    def experiment(
+        self,
+        recipe: PathLike,
+        data: ExperimentData,
+        *,
+        devices: int | None = None,
+        overwrite: bool = False,
+        dry_run: bool = False,
+        **options: Any,
+    ) -> ExperimentResult | SweepResult | DryRun:
+        """Create the run, or a sweep of runs, as `everlearn.experiment` does."""
+        if len(grid := combinations(options)) > 1:
+            return start_sweep(self.path, recipe, grid, data, overwrite, dry_run)
+        return run_experiment(self.path, recipe, grid[0], data, overwrite, dry_run)
+
+    @on_rank_zero
+    def resume(self, *, devices: int | None = None) -> TrainResult | ExperimentResult | SweepResult:
+        """Finish interrupted work, exactly as it would have ended."""
+        if SWEEP_FORMAT.holds(self.path):
+            return resume_sweep(self.path)
+        with (run := RunFolder.open(self.path)).locked():
+            plan = run.plan
+            first = min(run.newest + 1, len(plan.tasks))
+            if run.is_finished(plan):
+                log.info(f"{self.path} is already finished.")
+            finish(run)
+        if plan.experiment and plan.experiment.versions == len(plan.tasks):
+            return experiment_result(RunFolder(self.path))
+        return train_result(RunFolder(self.path), first, len(plan.tasks))
+
+    def drift(self, data: Data) -> DriftResult:
+        """Say whether `data` differs from all that the run has learnt from."""
+        return measure_drift(RunFolder.open(self.path), data)
+
+
+def load_branch(model: object, branch: int) -> Encoder:
+    """Load one side of a two-branch run. Its projector is a head, so this needs the learner."""
+    folder = (find_version(os.fspath(model)) or as_path(model)) if storage.is_path(model) else None
+    if folder is None or branch not in (1, 2) or not RUN_FORMAT.holds(folder.parent.parent):
+        raise EverlearnError("--branch is 1 or 2, and needs a run.")
+    learner = Learner(RunFolder(folder.parent.parent).plan.requested, folder)
+    learner.load(folder, with_strategy=False)
+    return learner.branch_encoder(branch - 1)
+
+
+def _finished_plan(run: RunFolder, discard_unfinished: bool) -> Plan:
+    """Give the plan that an update builds on, which has no unfinished work."""
+    plan = run.plan
+    if run.is_finished(plan):
+        return plan
+    is_update = (plan.experiment.versions if plan.experiment else 1) <= run.newest < len(plan.tasks)
+    if is_update and discard_unfinished:
+        return plan.model_copy(update={"tasks": plan.tasks[: run.newest]})
+    raise EverlearnError(
+        f"{run.path} has unfinished work. Finish it with 'everlearn resume {run.path}'"
+        + (", or drop it with --discard-unfinished." if is_update else ".")
+    )
