@@ -1,6 +1,8 @@
 """Input past a stated limit is refused, or cut, without being read."""
 
+import gzip
 import struct
+import zipfile
 import zlib
 from contextlib import contextmanager
 from pathlib import Path
@@ -62,6 +64,19 @@ def test_only_the_start_of_nine_hours_of_sound_is_read(tmp_path):
     sparse(path, 2**30 + 44, header + struct.pack("<I", 2**30))
     with little_memory():
         assert len(decode_audio(path, 16_000, 30)) == 30 * 16_000
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.zip", "t.xlsx"])
+def test_a_table_is_measured_unpacked(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("everlearn.data.table_files.LARGEST_FILE", 2**20)
+    content, path = b"text\n" * 2**18, tmp_path / name
+    if name.endswith(".gz"):
+        path.write_bytes(gzip.compress(content))
+    else:
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("t.csv", content)
+    with pytest.raises(EverlearnError, match="unpacked, it is over 1 MiB"):
+        open_data(path, "text")
 
 
 def test_an_index_keeps_the_start_of_a_long_text(tmp_path, model_folder):

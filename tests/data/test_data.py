@@ -57,6 +57,7 @@ def test_a_messy_folder(tmp_path):
         (str(folder / name), n) for n, name in enumerate(sorted(good), 1)
     ]
     assert [item.path for item in skipped] == [
+        str(folder / "a/notes.txt"),
         str(folder / "a/empty.jpg"),
         str(folder / "a/torn.png"),
     ]

@@ -5,12 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from everlearn.data.metadata import stack
 from everlearn.errors import EverlearnError, UnreadableItem
 from everlearn.progress import log
 
@@ -38,12 +40,13 @@ class Dataset:
     """The undecoded items at some ascending rows. One known to be bad is an UnreadableItem."""
     location: str | None = None
     """How to find it again from any folder. None for data in memory."""
-    metadata: pa.Table | None = None
-    """A table's other columns, row for row."""
     own_ids: Sequence[bool] = ()
     """For each row, whether its id comes from the user's id column."""
     left_out: list[Skipped] = field(default_factory=list)
     """Files that were found and not taken as items."""
+    read_metadata: Callable[[], pa.Table | None] = field(default=lambda: None)
+    notes: Sequence[str] = ()
+    """The choices that were made in reading it, for the user to see."""
 
     def __post_init__(self) -> None:
         if not len(self.own_ids):
@@ -51,6 +54,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @cached_property
+    def metadata(self) -> pa.Table | None:
+        """A table's other columns, row for row. Most commands never ask, so it is read late."""
+        return self.read_metadata()
 
     def select(self, rows: Iterable[int]) -> "Dataset":
         """The items at `rows`, in the dataset's own order."""
@@ -60,7 +68,7 @@ class Dataset:
             ids=[self.ids[row] for row in kept],
             labels=[self.labels[row] for row in kept],
             own_ids=[self.own_ids[row] for row in kept],
-            metadata=self.metadata and self.metadata.take(np.asarray(kept, dtype=int)),
+            read_metadata=lambda: self.metadata and self.metadata.take(np.array(kept, dtype=int)),
             fetch=lambda wanted: self.fetch([kept[row] for row in wanted]),
         )
 
@@ -82,12 +90,17 @@ class Dataset:
         return self.select(rows)
 
 
+def only_left_out(files: list[Skipped]) -> Dataset:
+    """A dataset of no items, which takes its list of unread files into a concatenation."""
+    return Dataset("", [], [], lambda rows: (), left_out=files)
+
+
 def concatenate(parts: Sequence[Dataset], name: str) -> Dataset:
     ends = np.cumsum([len(part) for part in parts])
 
     def fetch(rows: Sequence[int]) -> Iterator[Any]:
         groups = np.split(np.asarray(rows, dtype=int), np.searchsorted(rows, ends[:-1]))
-        for part, end, group in zip(parts, ends, groups, strict=True):
+        for part, end, group in zip(parts, ends, groups, strict=False):
             if len(group):
                 yield from part.fetch((group - (end - len(part))).tolist())
 
@@ -98,6 +111,8 @@ def concatenate(parts: Sequence[Dataset], name: str) -> Dataset:
         fetch,
         own_ids=[own for part in parts for own in part.own_ids],
         left_out=[file for part in parts for file in part.left_out],
+        read_metadata=lambda: stack([part.metadata for part in parts], list(map(len, parts))),
+        notes=[note for part in parts for note in part.notes],
     )
 
 
@@ -110,7 +125,7 @@ def chunks(items: Iterable[Sample], size: int) -> Iterator[list[Sample]]:
 class Reader(Generic[Sample]):
     """Decodes a dataset in order on worker threads, a bounded way ahead of its consumer.
 
-    Yields (row, sample). Unreadable items are left out and listed in `skipped`.
+    Yields (row, sample). `skipped` has the files that the dataset left out, then the unreadable.
     """
 
     def __init__(
@@ -153,12 +168,16 @@ class Reader(Generic[Sample]):
             return error
 
 
-def check_something_read(dataset: Dataset, skipped: Sequence[Skipped]) -> None:
+def unreadable(dataset: Dataset, skipped: Sequence[Skipped]) -> list[Skipped]:
+    """Those of `skipped` that are the dataset's own items, rather than files that it left out."""
     left_out = set(dataset.left_out)
-    skipped = [item for item in skipped if item not in left_out]
-    if skipped and len(skipped) == len(dataset):
+    return [item for item in skipped if item not in left_out]
+
+
+def check_something_read(dataset: Dataset, skipped: Sequence[Skipped]) -> None:
+    if (failed := unreadable(dataset, skipped)) and len(failed) == len(dataset):
         raise EverlearnError(
-            f"Nothing in {dataset.name} can be read. {skipped[0].path}: {skipped[0].reason}."
+            f"Nothing in {dataset.name} can be read. {failed[0].path}: {failed[0].reason}."
         )
 
 

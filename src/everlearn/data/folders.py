@@ -1,44 +1,73 @@
-"""Folders of files. The first level of sub-folders names the labels."""
+"""Finding the user's files, past what a system or everlearn itself left among them."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from everlearn.data.dataset import Dataset
+from everlearn.data.vectors import maker_of
+from everlearn.errors import EverlearnError
 
 LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
+MARKERS = frozenset(
+    f"{name}.json"
+    for name in ("run", "sweep", "index", "encoder", "boosted", "everlearn", "segmentation")
+)
+"""Every folder that we write has one of these, which begins with the name of its format."""
 
 
 def is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in LITTER
+    """Hidden files, which our drafts are too, Office's locks, and what file managers leave."""
+    return name.startswith((".", "~$")) or name.lower() in LITTER
+
+
+def output_format(folder: Path) -> str | None:
+    """Such as 'everlearn run', if everlearn wrote this folder."""
+    for marker in MARKERS:
+        with suppress(OSError), (folder / marker).open("rb") as file:
+            if found := re.search(rb'"format": ?"(everlearn [\w ]+)"', file.read(256)):
+                return found[1].decode()
+    return None
+
+
+def is_embedding_file(path: Path) -> bool:
+    """Whether `embed` wrote it."""
+    if path.name.endswith(".ids.json"):
+        return path.with_name(path.name.removesuffix(".ids.json") + ".npy").exists()
+    if path.suffix == ".npy":
+        return path.with_suffix(".ids.json").exists()
+    with suppress(EverlearnError):  # a damaged file is reported by whatever reads it
+        return maker_of(path) is not None
+    return False
 
 
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every file below `folder`, in an order that depends on names alone. Links are followed."""
+    """Every file below `folder`, in an order that depends on names alone. Links are followed.
+
+    A folder that cannot be listed is given as if it were a file, so that it is not lost.
+    """
     real = folder.resolve()
     if real in above:
         return
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
-    if {"index.json", "states"} <= {entry.name for entry in entries}:  # an index, inside its data
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except PermissionError:
+        yield folder
+        return
+    if any(entry.name in MARKERS for entry in entries) and output_format(folder):
         return
     for entry in entries:
         if is_litter(entry.name):
             continue
+        path = Path(entry.path)
         if entry.is_dir():
-            yield from walk(Path(entry.path), above | {real})
-        elif entry.is_file() or entry.is_symlink():
-            yield Path(entry.path)
+            yield from walk(path, above | {real})
+        elif (entry.is_file() or entry.is_symlink()) and not is_embedding_file(path):
+            yield path
 
 
 def open_files(name: str, paths: Sequence[str], labels: Sequence[str | None]) -> Dataset:
     return Dataset(name, paths, labels, lambda rows: (Path(paths[row]) for row in rows))
-
-
-def open_folder(folder: Path, files: Iterable[Path]) -> Dataset:
-    depth = len(folder.parts)
-    paths, labels = [], []
-    for path in files:
-        paths.append(str(path))
-        labels.append(path.parts[depth] if len(path.parts) > depth + 1 else None)
-    return open_files(str(folder), paths, labels)

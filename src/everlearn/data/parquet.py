@@ -1,7 +1,8 @@
-"""Parquet files, read a row group at a time. The Hugging Face layout is understood."""
+"""Arrow's tables, in memory or in Parquet files. Hugging Face's layout is understood."""
 
 import json
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,59 +11,85 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from everlearn.data.columns import Columns, as_label
-from everlearn.data.dataset import Dataset, Modality
+from everlearn.data import metadata
+from everlearn.data.tables import Kind, Table
 from everlearn.errors import EverlearnError, first_line
 
 ROWS_PER_READ = 256
 
+ClassNames = Mapping[str, Sequence[str]]
+"""For columns that hold class numbers, the names that those stand for."""
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
+
+class _Typed(Table):
+    def __init__(self, name: str, schema: pa.Schema, length: int, classes: ClassNames) -> None:
+        if len(set(schema.names)) < len(schema.names):
+            raise EverlearnError(f"{name} names a column twice. Rename one.")
+        self.name, self.length, self.classes = name, length, classes
+        self.kinds = {
+            field.name: _kind_of(field.type)
+            for field in schema
+            if not field.name.startswith("__index_level_")
+        }
+
+    @abstractmethod
+    def _read(self, column: str) -> pa.ChunkedArray: ...
+
+    def values(self, column: str) -> Sequence[Any]:
+        values = self._read(column).to_pylist()
+        names = dict(enumerate(self.classes.get(column, ())))
+        return [names.get(v) if isinstance(v, int) else v for v in values] if names else values
+
+    def array(self, column: str) -> pa.Array:
+        if self.classes.get(column):
+            return metadata.from_values(self.values(column))
+        return metadata.from_arrow(self._read(column))
 
 
-def open_parquet(path: Path, modality: Modality, choice: Columns) -> Dataset:
-    with reading(path) as file:
-        schema = file.schema_arrow
-        candidates = [field.name for field in schema if _could_hold(field.type, modality)]
-        names = [name for name in schema.names if not name.startswith("__index_level_")]
-        columns = choice.settle(str(path), names, candidates, modality)
-        small = file.read([name for name in (columns.label, columns.id) if name])
-        count = file.metadata.num_rows
+class ArrowTable(_Typed):
+    def __init__(self, name: str, table: pa.Table, classes: ClassNames | None = None) -> None:
+        super().__init__(name, table.schema, len(table), classes or _class_names(table.schema))
+        self.table, self.home = table, None
 
-    ids = [f"{path}#{row}" for row in range(count)]
-    if columns.id:
-        own = map(as_label, small[columns.id].to_pylist())
-        ids = [mine or fallback for mine, fallback in zip(own, ids, strict=True)]
-    labels: list[str | None] = [None] * count
-    if columns.label:
-        values = small[columns.label].to_pylist()
-        classes = _class_names(schema, columns.label)
-        labels = [as_label(classes.get(value) if classes else value) for value in values]
+    def _read(self, column: str) -> pa.ChunkedArray:
+        return self.table[column]
 
-    def fetch(rows: Sequence[int]) -> Iterator[Any]:
-        wanted = np.asarray(rows)
+    def cells(self, column: str, rows: Sequence[int]) -> Iterator[Any]:
+        cells = self.table[column]
+        return (cells[row].as_py() for row in rows)
+
+
+class ParquetTable(_Typed):
+    """Its items are read a few rows at a time, so the file may be larger than memory."""
+
+    def __init__(self, path: Path) -> None:
         with reading(path) as file:
+            schema, length = file.schema_arrow, file.metadata.num_rows
+        super().__init__(str(path), schema, length, _class_names(schema))
+        self.path, self.home = path, path.parent
+
+    def _read(self, column: str) -> pa.ChunkedArray:
+        with reading(self.path) as file:
+            return file.read([column])[column]
+
+    def cells(self, column: str, rows: Sequence[int]) -> Iterator[Any]:
+        wanted = np.asarray(rows)
+        with reading(self.path) as file:
             sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
             starts = np.cumsum([0, *sizes])
             for group in np.unique(np.searchsorted(starts, wanted, "right") - 1).tolist():
                 start = starts[group]
-                for batch in file.iter_batches(ROWS_PER_READ, [group], columns=[columns.item]):
+                for batch in file.iter_batches(ROWS_PER_READ, [group], columns=[column]):
                     first, last = np.searchsorted(wanted, [start, start + len(batch)])
-                    cells = (batch[0][row - start].as_py() for row in wanted[first:last])
-                    yield from (_content(cell, path) for cell in cells)
+                    cells = batch[column]
+                    yield from (cells[row - start].as_py() for row in wanted[first:last])
                     start += len(batch)
                     if last == len(wanted):
                         return
 
-    return Dataset(str(path), ids, labels, fetch)
 
-
-def _content(cell: Any, table: Path) -> Any:
-    """Hugging Face stores a file as its bytes or, failing that, its path."""
-    if isinstance(cell, dict) and "bytes" in cell:
-        return cell["bytes"] or (table.parent / cell["path"] if cell.get("path") else b"")
-    return cell
+def is_parquet(path: Path) -> bool:
+    return path.name.lower().endswith((".parquet", ".pq", ".parquet.gzip"))
 
 
 @contextmanager
@@ -76,18 +103,20 @@ def reading(path: Path) -> Iterator[pq.ParquetFile]:
         ) from error
 
 
-def _could_hold(kind: pa.DataType, modality: Modality) -> bool:
+def _kind_of(kind: pa.DataType) -> Kind:
     if pa.types.is_dictionary(kind):
         kind = kind.value_type
-    if modality == "text":
-        return kind in (pa.string(), pa.large_string(), pa.string_view())
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        return "text"
     if pa.types.is_struct(kind):
-        return bool(kind.get_field_index("bytes") >= 0)
-    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+        return "media" if {"bytes", "sampling_rate"} & {field.name for field in kind} else "other"
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return "media" if _kind_of(kind.value_type) == "media" else "other"
+    return "media" if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) else "other"
 
 
-def _class_names(schema: pa.Schema, column: str) -> dict[int, str]:
-    """Hugging Face stores labels as numbers and their names in the file's metadata."""
+def _class_names(schema: pa.Schema) -> ClassNames:
+    """Hugging Face stores labels as numbers, and their names in the schema."""
     described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    feature = described.get("info", {}).get("features", {}).get(column, {})
-    return dict(enumerate(feature.get("names", []))) if isinstance(feature, dict) else {}
+    features = described.get("info", {}).get("features", {})
+    return {name: it.get("names", []) for name, it in features.items() if isinstance(it, dict)}

@@ -8,7 +8,7 @@ import numpy as np
 from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset
 from everlearn.data.memory import open_in_memory
-from everlearn.data.parquet import open_parquet
+from everlearn.data.parquet import ParquetTable
 from everlearn.errors import EverlearnError, first_line
 
 Split = Literal["train", "test"]
@@ -26,7 +26,7 @@ def cifar100(split: Split) -> Dataset:
             f"cifar100 could not be downloaded ({first_line(error)}). Check the connection, or "
             "pass a folder or Parquet files."
         ) from error
-    return open_parquet(Path(path), "image", Columns(label="fine_label"))
+    return ParquetTable(Path(path)).open("image", Columns(label="fine_label"))
 
 
 def digits(split: Split) -> Dataset:

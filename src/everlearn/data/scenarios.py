@@ -4,12 +4,14 @@ import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, concatenate
-from everlearn.data.opening import Data, locate, matches, open_data, warn_of_overlap
+from everlearn.data.opening import Data, locate, matches, open_split, warn_of_overlap
+from everlearn.data.public import Split
 from everlearn.data.splits import CLASS_SEED, DATA_SEED, class_names, class_numbers, deal
 from everlearn.errors import EverlearnError
 
@@ -51,8 +53,8 @@ def cut_into_tasks(
                 f"There are {len(cut.task_names)} domains, not {tasks}. Drop --tasks."
             )
         return cut
-    known = open_data(train, columns=Columns(label=label_column)).labelled()
-    unknown = open_data(test, columns=Columns(label=label_column), split="test").labelled()
+    known = open_split(train, "image", Columns(label=label_column), "train").labelled()
+    unknown = open_split(test, "image", Columns(label=label_column), "test").labelled()
     known_labels, unknown_labels, classes = _numbered(known, unknown)
     if kind == "class":
         count = tasks or min(DEFAULT_TASKS, len(classes))
@@ -84,14 +86,14 @@ def _by_domain(
             "--scenario domain needs at least two domains. Use quoted globs such as 'data/*/train'."
         )
     wholes, columns = [], []
-    for domains, given, option in zip(sides, (train, test), ("--train", "--test"), strict=True):
+    for domains, given, split in zip(sides, (train, test), get_args(Split), strict=True):
         if sorted(domains) != sorted(names):
             raise EverlearnError(
-                f"{option} has the domains {', '.join(domains)}, but {', '.join(names)} are due. "
+                f"--{split} has the domains {', '.join(domains)}, but {', '.join(names)} are due. "
                 "Check the globs, or the 'domains' setting."
             )
         parts = [
-            open_data(domains[name], columns=Columns(label=label_column)).labelled()
+            open_split(domains[name], "image", Columns(label=label_column), split).labelled()
             for name in names
         ]
         is_glob = isinstance(given, str | os.PathLike)

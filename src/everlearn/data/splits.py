@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import torch
 
 from everlearn.errors import EverlearnError
 
@@ -29,6 +28,8 @@ def class_numbers(labels: Iterable[str | None], names: Sequence[str]) -> np.ndar
 
 def deal(count: int, tasks: int, seed: int, what: str) -> np.ndarray:
     """The task of each of `count` things, shuffled. Earlier tasks take the remainder."""
+    import torch  # only its generator gives the paper's split
+
     if tasks > count:
         raise EverlearnError(f"{count} {what} cannot fill {tasks} tasks. Lower --tasks.")
     order = torch.randperm(count, generator=torch.Generator().manual_seed(seed)).numpy()

@@ -1,166 +1,178 @@
-"""CSV, TSV and JSON Lines, as people save them."""
+"""From a table, whatever it is stored in, to a dataset."""
 
-import csv
-import io
-import json
+import base64
 import os
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import partial
-from itertools import islice
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
-from everlearn.data.columns import Columns, as_label
+import numpy as np
+import pyarrow as pa
+from PIL.Image import Image
+
+from everlearn.data import metadata
+from everlearn.data.columns import Columns, Roles, as_label
 from everlearn.data.dataset import Dataset, Modality
-from everlearn.data.texts import LARGEST_FILE, read_text
-from everlearn.errors import EverlearnError, UnreadableItem
-from everlearn.progress import log
+from everlearn.errors import UnreadableItem
 
-DELIMITED = {".csv", ".tsv", ".tab"}
-JSON_LINES = {".jsonl", ".ndjson", ".json"}
-DELIMITERS = ",;\t|"
-LINES_TO_FIND_HEADER = 30
-
-Row = dict[str, Any] | UnreadableItem
-
-csv.field_size_limit(LARGEST_FILE)
+Kind = Literal["text", "media", "other"]
+"""What a column holds. Media are pictures and clips themselves, rather than paths to them."""
 
 
-def is_table(path: Path) -> bool:
-    return path.suffix.lower() in DELIMITED | JSON_LINES
+class Table(ABC):
+    """Named columns of equal length."""
+
+    name: str
+    """What messages call it."""
+    home: Path | None
+    """The folder that its paths start from. None for a table in memory."""
+    kinds: Mapping[str, Kind]
+    length: int
+
+    @abstractmethod
+    def values(self, column: str) -> Sequence[Any]:
+        """A whole column, as Python's values."""
+
+    @abstractmethod
+    def array(self, column: str) -> pa.Array:
+        """A whole column, as metadata."""
+
+    def cells(self, column: str, rows: Sequence[int]) -> Iterable[Any]:
+        """A column's values at some ascending rows."""
+        values = self.values(column)
+        return (values[row] for row in rows)
+
+    def open(self, modality: Modality, columns: Columns) -> Dataset:
+        roles = columns.settle(self.name, list(self.kinds), self._candidates(modality), modality)
+        others = [name for name in self.kinds if name not in vars(roles).values()]
+        kept = [name for name in others if self.kinds[name] != "media"]
+
+        def fetch(rows: Sequence[int]) -> Iterator[Any]:
+            return (as_item(cell, modality, self.home) for cell in self.cells(roles.item, rows))
+
+        def read_metadata() -> pa.Table | None:
+            return pa.table({name: self.array(name) for name in kept}) if kept else None
+
+        ids = [f"{self.name}#{row}" if self.home else str(row) for row in range(self.length)]
+        if modality != "text" and self.kinds[roles.item] != "media":
+            for row, item in enumerate(fetch(range(self.length))):
+                ids[row] = item if isinstance(item, str) else ids[row]
+        own = self._as_labels(roles.id)
+        return Dataset(
+            self.name,
+            [mine or fallback for mine, fallback in zip(own, ids, strict=True)],
+            self._as_labels(roles.label),
+            fetch,
+            own_ids=[mine is not None for mine in own],
+            read_metadata=read_metadata,
+            notes=[_describe(roles, modality, kept)] if len(self.kinds) > 1 else [],
+        )
+
+    def _candidates(self, modality: Modality) -> list[str]:
+        for wanted in ("text",) if modality == "text" else ("media", "text"):
+            if found := [name for name, kind in self.kinds.items() if kind == wanted]:
+                return found
+        return [] if self.home else list(self.kinds)  # in memory, arrays may be the items
+
+    def _as_labels(self, column: str | None) -> list[str | None]:
+        return list(map(as_label, self.values(column))) if column else [None] * self.length
 
 
-def open_table(path: Path, modality: Modality, choice: Columns) -> Dataset:
-    """For images and audio, the item column holds paths from the table's folder."""
-    try:
-        text = read_text(path)
-    except UnreadableItem as error:
-        raise EverlearnError(f"{path} cannot be read: {error}.") from None
-    if path.suffix.lower() in JSON_LINES:
-        names = list({name: 0 for row in _json_rows(text) if isinstance(row, dict) for name in row})
-        if not names:
-            raise EverlearnError(f"{path} is not JSON Lines. Put one JSON object on each line.")
-        rows = _json_rows(text)
-    else:
-        names, rows = _delimited(path, text, modality, choice)
-    columns = choice.settle(str(path), names, names, modality)
+@dataclass
+class ListTable(Table):
+    """Columns of Python's values."""
 
-    ids, own, labels, items = [], [], [], []
-    for number, row in enumerate(rows):
-        cells = row if isinstance(row, dict) else {columns.item: row}
-        item, fallback = cells.get(columns.item), f"{path}#{number}"
-        if modality != "text" and isinstance(item, str):
-            item = fallback = os.path.normpath(path.parent / item.strip())
-        ids.append(as_label(cells.get(columns.id or "")) or fallback)
-        own.append(as_label(cells.get(columns.id or "")) is not None)
-        labels.append(as_label(cells.get(columns.label or "")))
-        items.append(item)
-    return Dataset(
-        str(path), ids, labels, lambda wanted: (items[row] for row in wanted), own_ids=own
-    )
+    name: str
+    home: Path | None
+    lists: Mapping[str, Sequence[Any]]
+    is_written: bool = False
+    """Whether every cell is text, whatever it stands for, as in a CSV file."""
+    broken: Mapping[int, UnreadableItem] = field(default_factory=dict)
+    """The rows that could not be parsed."""
 
+    def __post_init__(self) -> None:
+        self.length = max(map(len, self.lists.values()), default=0)
+        self.kinds = {
+            name: "text" if self.is_written else _kind_of(values)
+            for name, values in self.lists.items()
+        }
 
-def _json_rows(text: str) -> Iterator[Row]:
-    lines = text.split("\n")
-    if text.lstrip().startswith("["):
-        with suppress(ValueError, RecursionError):
-            lines = list(map(json.dumps, json.loads(text)))
-    for number, line in enumerate(lines, start=1):
-        if line.strip():
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
-                row = None
-            yield (
-                row if isinstance(row, dict) else UnreadableItem(f"line {number} is not an object")
-            )
+    @classmethod
+    def of_records(
+        cls, name: str, home: Path | None, records: Sequence[Mapping[Any, Any] | UnreadableItem]
+    ) -> Self:
+        rows = [{} if isinstance(record, UnreadableItem) else record for record in records]
+        keys = dict.fromkeys(key for row in rows for key in row)
+        broken = {n: row for n, row in enumerate(records) if isinstance(row, UnreadableItem)}
+        lists = {str(key): [row.get(key) for row in rows] for key in keys}
+        return cls(name, home, lists, broken=broken)
+
+    def values(self, column: str) -> Sequence[Any]:
+        return self.lists[column]
+
+    def array(self, column: str) -> pa.Array:
+        convert = metadata.from_written if self.is_written else metadata.from_values
+        return convert(self.lists[column])
+
+    def cells(self, column: str, rows: Sequence[int]) -> Iterable[Any]:
+        return (self.broken.get(row) or self.lists[column][row] for row in rows)
 
 
-def _delimited(
-    path: Path, text: str, modality: Modality, choice: Columns
-) -> tuple[list[str], Iterator[Row]]:
-    stream = io.StringIO(text, newline="")
-    top = list(islice(stream, LINES_TO_FIND_HEADER))
-    line, delimiter, names = _find_header(path, top, modality, choice)
-    stream.seek(sum(map(len, top[: line + 1])))
-    if len(set(filter(None, names))) < len(list(filter(None, names))):
-        raise EverlearnError(f"{path} names a column twice, on line {line + 1}. Rename one.")
-    quoting: Any = csv.QUOTE_MINIMAL
-    if (delimiter == "\t" or len(names) == 1) and not _is_quoted(stream, delimiter, len(names)):
-        quoting = csv.QUOTE_NONE  # such files are often written with no quoting at all
-
-    def rows() -> Iterator[Row]:
-        reader = csv.reader(stream, delimiter=delimiter, strict=True, quoting=quoting)
-        start = line + 2
-        try:
-            for cells in reader:
-                if len(names) == 1:
-                    cells = [delimiter.join(cells)]
-                if "".join(cells[len(names) :]).strip():
-                    yield UnreadableItem(
-                        f"line {start} has more cells than the header; put quotes around a text "
-                        f"that holds {delimiter!r}"
-                    )
-                elif "".join(cells).strip():
-                    yield {name: cell for name, cell in zip(names, cells, strict=False) if name}
-                start = line + 2 + reader.line_num
-        except csv.Error as error:
-            raise EverlearnError(
-                f"{path} has a stray quote in the row that starts on line {start} ({error}). "
-                'Close it, or write it as "" inside a quoted cell.'
-            ) from None
-
-    return [name for name in names if name], rows()
-
-
-def _find_header(
-    path: Path, top: list[str], modality: Modality, choice: Columns
-) -> tuple[int, str, list[str]]:
-    """The first line with a column name that we know, and the delimiter that shows it."""
-    readings = [
-        (line, delimiter, [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter))])
-        for line, text in enumerate(top)
-        for delimiter in DELIMITERS
-    ]
-    known = partial(choice.count_known, modality=modality)
-    headers = sorted(
-        (reading for reading in readings if known(reading[2])),
-        key=lambda reading: (reading[0], -known(reading[2]), -len(reading[2])),
-    )
-    # A title may be one known word, such as 'Text'. A wider header then comes right after it.
-    following = next((h for h in headers if h[0] > headers[0][0]), None)
-    if following and _filled(headers[0][2]) == 1 < _filled(following[2]):
-        between = "".join(top[headers[0][0] + 1 : following[0]])
-        headers = headers if between.strip(DELIMITERS + " \r\n") else [following]
-    for line, delimiter, names in headers[:1]:
-        above = [_filled(cells) for n, d, cells in readings if n < line and d == delimiter]
-        # Full rows straight above it mean that this is data that happens to hold a known word.
-        rows_above = sum(count >= _filled(names) for count in above)
-        if known(names) > 1 or rows_above <= (len(names) == 1) or not above[-1]:
-            if any(above):
-                log.info(f"{path}: the header is on line {line + 1}; the lines above are ignored.")
-            return line, delimiter, names
-    first = next((text.strip() for text in top if text.strip()), "")
-    wanted = f"a column '{choice.text}'" if choice.text else f"an obvious {modality} column"
-    raise EverlearnError(
-        f"{path} has no header with {wanted}; it starts with {first[:80]!r}. Add a header line "
-        f"with a column '{modality}', or name yours with --text-column."
-    )
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(map(bool, cells))
-
-
-def _is_quoted(stream: io.StringIO, delimiter: str, width: int) -> bool:
-    """False if quotes do not pair up, or pair up only by swallowing lines that are whole rows."""
-    start = stream.tell()
-    lines = [line for line in stream if line.strip()]
-    stream.seek(start)
-    try:
-        rows = sum(1 for _ in csv.reader(lines, delimiter=delimiter, strict=True))
-    except csv.Error:
+def is_media_record(value: Any) -> bool:
+    """Whether it is Hugging Face's form of a file or of a clip, and so one cell, not a row."""
+    if not isinstance(value, Mapping):
         return False
-    are_rows = width > 1 and all(line.count(delimiter) == width - 1 for line in lines)
-    return rows == len(lines) or not are_rows
+    is_file = "bytes" in value and set(value) <= {"bytes", "path"}
+    return is_file or {"array", "sampling_rate"} <= set(value)
+
+
+def as_item(cell: Any, modality: Modality, home: Path | None) -> Any:
+    """What a decoder takes for a cell: a text, a path, bytes, an image or (samples, rate)."""
+    if modality == "text":
+        return cell
+    if isinstance(cell, Mapping):
+        try:
+            if cell.get("array") is not None:
+                return np.asarray(cell["array"]), cell["sampling_rate"]
+            if content := cell.get("bytes"):  # JSON can hold them only as base64
+                is_encoded = isinstance(content, str)
+                return base64.b64decode(content, validate=True) if is_encoded else content
+        except (KeyError, ValueError):
+            return UnreadableItem("the cell holds neither a file's bytes nor samples with a rate")
+        cell = cell.get("path")
+    if isinstance(cell, os.PathLike):
+        return os.fspath(cell)
+    if cell is None or isinstance(cell, str | int | float):
+        return _as_path(str(cell).strip() if as_label(cell) else "", home)
+    return cell
+
+
+def _as_path(written: str, home: Path | None) -> str | UnreadableItem:
+    if not written:
+        return UnreadableItem("the row names no file")
+    if written.startswith(("http://", "https://")):
+        return UnreadableItem(f"{written} is a web address; download it, and give the file's path")
+    if "\\" in written and not os.path.exists(os.path.join(home or "", written)):
+        written = written.replace("\\", "/")  # written on Windows
+    return os.path.normpath(os.path.join(home, written)) if home else written
+
+
+def _kind_of(values: Sequence[Any]) -> Kind:
+    for value in values:
+        if isinstance(value, str | os.PathLike):
+            return "text"
+        if isinstance(value, bytes | Image) or is_media_record(value):
+            return "media"
+        if getattr(value, "ndim", 0) > 1:
+            return "media"
+    return "other"
+
+
+def _describe(roles: Roles, modality: Modality, kept: Sequence[str]) -> str:
+    parts = [f"{modality} from '{roles.item}'"]
+    parts += [f"labels from '{roles.label}'" if roles.label else "no labels (see --label-column)"]
+    parts += [f"ids from '{roles.id}'"] if roles.id else []
+    parts += [f"metadata from {', '.join(map(repr, kept))}"] if kept else []
+    return f"Columns: {'; '.join(parts)}."

@@ -23,6 +23,7 @@ from everlearn.data.dataset import (
     Skipped,
     check_something_read,
     chunks,
+    unreadable,
     warn_of_skipped,
 )
 from everlearn.data.opening import Data, open_data
@@ -75,8 +76,8 @@ def embed(
         raise EverlearnError(f"{path} is the input. Choose another --out.")
 
     started = time.monotonic()
-    skipped: list[Skipped] = []
     request = (open_encoder, data, text_column, _task_digest(encoder, dataset))
+    skipped = list(dataset.left_out)
     with storage.atomic(path) as draft, ranks.on_all_ranks(_help, *request):
         parts = _everyones_chunks(encoder, dataset, skipped)
         if ids_path:
@@ -84,7 +85,7 @@ def embed(
         else:
             _write_parquet(draft, parts, encoder)
     warn_of_skipped(skipped)
-    count = len(dataset) - len(skipped)
+    count = len(dataset) - len(unreadable(dataset, skipped))
     return EmbedResult(path, ids_path, count, skipped, count / (time.monotonic() - started))
 
 
@@ -109,7 +110,7 @@ def _own_outcomes(encoder: Encoder, dataset: Dataset) -> Iterator[list[Outcome]]
     reader = Reader(dataset.select(rows), encoder.prepare, may_be_empty=True)
     for places, vectors in encoder.stream(reader):
         yield [(rows[place], vector) for place, vector in zip(places, vectors.numpy(), strict=True)]
-    yield [(len(dataset), item) for item in reader.skipped]
+    yield [(len(dataset), item) for item in unreadable(dataset, reader.skipped)]
 
 
 def _everyones_chunks(encoder: Encoder, dataset: Dataset, skipped: list[Skipped]) -> Chunks:

@@ -8,7 +8,7 @@ import torch
 from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Reader, Skipped, warn_of_skipped
 from everlearn.data.layouts import Landmarks, open_landmarks
-from everlearn.data.opening import Data, open_data, warn_of_overlap
+from everlearn.data.opening import Data, open_split, warn_of_overlap
 from everlearn.data.splits import (
     class_names,
     class_numbers,
@@ -82,13 +82,13 @@ def evaluate(
     changes = {name: v for name, v in (("k", k), ("temperature", temperature)) if v is not None}
     vote = Vote.parse(encoder.vote.model_dump() | changes)
     columns = Columns(text_column, label_column)
-    known = open_data(train, encoder.modality, columns)
+    known = open_split(train, encoder.modality, columns, "train")
     if test is None:
         bank = encoder.embed_all(known.sample(HEALTH_SAMPLE))
         return _evaluation("label-free", "spread and effective rank", bank, [], None)
 
     known = known.labelled()
-    unknown = open_data(test, encoder.modality, columns, "test").labelled()
+    unknown = open_split(test, encoder.modality, columns, "test").labelled()
     warn_of_overlap(known, unknown)
     known, unread = _few_readable(known, encoder, shots, label_fraction)
     names = class_names(known.labels)
@@ -148,7 +148,7 @@ def _evaluation(
     skipped_test: list[Skipped],
     outcome: tuple[np.ndarray, np.ndarray] | None,
 ) -> Evaluation:
-    warn_of_skipped(skipped := bank.skipped + skipped_test)
+    warn_of_skipped(skipped := list(dict.fromkeys(bank.skipped + skipped_test)))
     health = measure_health(bank.vectors[spaced(len(bank.rows), HEALTH_SAMPLE)])
     if health.collapsed:
         log.warning(collapse_message(health))

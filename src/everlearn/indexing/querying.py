@@ -6,7 +6,7 @@ import numpy as np
 
 from everlearn.data.columns import Columns
 from everlearn.data.dataset import Skipped, warn_of_skipped
-from everlearn.data.opening import Data, open_data
+from everlearn.data.opening import Data, open_data, open_queries
 from everlearn.encoders.loading import Model
 from everlearn.evaluation.probes import describe, percent
 from everlearn.indexing.clusters import Cluster, describe_clusters, fit_clusters
@@ -78,7 +78,7 @@ def classify(
         Columns(text_column, label_column),
     )
     searcher.class_sizes()  # before the slow part: without labels, it refuses
-    items = open_data(data, state.space.modality, columns, "test")
+    items = open_queries(data, state.space.modality, columns, "test")
     embedded = encoder_of(state, model).embed_all(items)
     predictions = searcher.classify([items.ids[n] for n in embedded.rows], embedded.vectors, exact)
     warn_of_skipped(embedded.skipped)

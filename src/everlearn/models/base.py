@@ -11,8 +11,16 @@ import torch
 from torch import Tensor
 
 from everlearn.data.columns import Columns
-from everlearn.data.dataset import Dataset, Modality, Reader, Skipped, chunks
-from everlearn.data.opening import Data, open_data
+from everlearn.data.dataset import (
+    Dataset,
+    Modality,
+    Reader,
+    Skipped,
+    chunks,
+    unreadable,
+    warn_of_skipped,
+)
+from everlearn.data.opening import Data, open_queries
 from everlearn.errors import EverlearnError
 from everlearn.progress import progress
 from everlearn.settings import Vote
@@ -92,11 +100,13 @@ class Encoder(ABC):
 
         An unreadable item is an error here, since leaving it out would shift the rows after it.
         """
-        embedded = self.embed_all(open_data(items, self.modality, Columns(text_column)))
-        if embedded.skipped:
-            first = embedded.skipped[0]
+        dataset = open_queries(items, self.modality, Columns(text_column), "train")
+        embedded = self.embed_all(dataset)
+        warn_of_skipped(dataset.left_out)
+        if failed := unreadable(dataset, embedded.skipped):
+            first = failed[0]
             raise EverlearnError(
-                f"Item {first.path} cannot be read: {first.reason} ({len(embedded.skipped)} "
+                f"Item {first.path} cannot be read: {first.reason} ({len(failed)} "
                 "unreadable in all). Remove them, or use everlearn.embed, which skips them."
             )
         return embedded.vectors.numpy()

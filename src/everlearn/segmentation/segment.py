@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from everlearn import storage
-from everlearn.data.dataset import Skipped, warn_of_skipped
+from everlearn.data.dataset import Skipped, unreadable, warn_of_skipped
 from everlearn.data.masks import COLOURED, VOID, Scenes, open_scenes
 from everlearn.data.opening import Data, warn_of_overlap
 from everlearn.encoders.loading import Model, load
@@ -92,7 +92,7 @@ def segment(
     warn_of_skipped(skipped := skipped + reader.skipped)
     return SegmentResult(
         out=folder,
-        count=len(asked.images) - len(reader.skipped),
+        count=len(asked.images) - len(unreadable(asked.images, reader.skipped)),
         miou=float(np.mean(list(iou.values()))) if iou else None,
         iou=iou,
         features=options.features,
