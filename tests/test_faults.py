@@ -27,7 +27,7 @@ def no_room_past(size):
 @pytest.mark.parametrize(("room", "is_staged"), [(10_000, False), (1_000_000, True)])
 def test_a_full_disk_during_an_update(tmp_path, run, room, is_staged, capsys):
     copy = shutil.copytree(run, tmp_path / "run")
-    with no_room_past(room), pytest.raises(OSError, match="too large"):
+    with no_room_past(room), pytest.raises(EverlearnError, match="free space"):
         everlearn.update(copy, NEW[:48])
     assert_same(stored(copy, RunFolder(copy).newest), stored(run, 2))
     assert (everlearn.resume(copy) if is_staged else everlearn.update(copy, NEW[:48])).version == 3
@@ -42,7 +42,7 @@ def test_a_full_disk_under_an_index(tmp_path, run, photos, capsys):
     with no_room_past(100_000):
         with pytest.raises(EverlearnError, match="free space"):
             everlearn.add(index, NEW)
-        with pytest.raises(OSError, match="too large"):
+        with pytest.raises(EverlearnError, match="free space"):
             everlearn.upgrade(index, run, NEW)
     assert everlearn.search(index, query) == before
     assert everlearn.add(index, NEW).total == 448

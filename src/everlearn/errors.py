@@ -26,7 +26,7 @@ def first_line(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch says so in words, which differ between a GPU, Unix and Windows."""
+    """Whether memory ran out. torch says so only in words, which differ between systems."""
     signs = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 

@@ -22,7 +22,7 @@ def plain(text: str) -> str:
 
 
 class _StandardError(logging.Handler):
-    """Looks the stream up for each line, since a live bar replaces it."""
+    """Prints to standard error, looked up for each line since a live bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
@@ -45,7 +45,7 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def progress(title: str, total: int, unit: str, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yield a function that takes the count done so far. Short work shows nothing."""
+    """Show how far long work has come. Yields a function that takes the count done so far."""
     console = Console(stderr=True)
     text = TextColumn("{task.description}", markup=False)
     bar = Progress(BarColumn(), text, console=console, transient=True, redirect_stdout=False)

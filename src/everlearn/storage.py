@@ -1,5 +1,6 @@
 """Atomic writes and versioned files. Nothing written here needs unpickling."""
 
+import errno
 import glob
 import json
 import os
@@ -25,29 +26,61 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
 LOCK = ".lock"
+LITTER = (LOCK, f".*{PARTIAL}", ".tmp??????", ".ds_store", "._*", "thumbs.db", "desktop.ini")
+"""What interrupted writes and file browsers leave behind."""
+REMEDIES = {
+    **dict.fromkeys(
+        (errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Make more free space there, then try again."
+    ),
+    **dict.fromkeys(
+        (errno.EACCES, errno.EPERM, errno.EROFS), "Check the permissions, or choose another place."
+    ),
+}
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Report a full disk or a denied write as the user's to mend."""
+    try:
+        yield
+    except EverlearnError:
+        raise
+    except Exception as error:
+        # Libraries wrap the system's error in types of their own, but keep its words.
+        code = next((code for code in REMEDIES if os.strerror(code) in str(error)), None)
+        if code is None:
+            raise
+        name = getattr(error, "filename", None)
+        cause = os.strerror(code) + (f": {name}" if name and PARTIAL not in str(name) else "")
+        raise EverlearnError(f"Could not write {target} ({cause}). {REMEDIES[code]}") from error
 
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at; it replaces `target` only if all went well."""
     target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
-    try:
-        yield draft
-        for path in [draft, *draft.rglob("*")]:
-            if path.is_file():
-                with path.open("r+b") as file:
-                    os.fsync(file.fileno())
-        if draft.is_dir() and target.is_dir():
-            # No system renames over a full folder, so the old one steps aside first.
-            replaced = target.rename(target.with_name(draft.stem[1:] + ".replaced"))
-            draft.rename(target)
-            remove(replaced)
-        else:
-            draft.replace(target)
-    finally:
-        remove(draft)
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            _publish(draft, target)
+        finally:
+            remove(draft)
+
+
+def _publish(draft: Path, target: Path) -> None:
+    for path in [draft, *draft.rglob("*")]:
+        if path.is_file():
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+    if draft.is_dir() and target.is_dir():
+        # No system renames over a full folder, so the old one steps aside first.
+        replaced = target.rename(target.with_name(draft.stem[1:] + ".replaced"))
+        draft.rename(target)
+        remove(replaced)
+    else:
+        draft.replace(target)
 
 
 def as_path(name: PathLike) -> Path:
@@ -89,40 +122,55 @@ def check_output(path: Path, overwrite: bool, kind: "Format | None" = None) -> N
     """Refuse to replace a file, or a folder of some `kind`, unless asked and it is all ours."""
     if path.resolve() == Path.cwd():
         raise EverlearnError("--out cannot be the current folder. Name a folder inside it.")
-    home = next(folder for folder in path.resolve().parents or [path] if folder.exists())
-    if not (home.is_dir() and os.access(home, os.W_OK)):
+    home = next(folder for folder in path.resolve().parents or [path] if os.path.exists(folder))
+    if not (home.is_dir() and os.access(home, os.W_OK | os.X_OK)):
         raise EverlearnError(f"{home} is not a folder that you can write in. Choose another --out.")
-    entries = sorted(entry.name for entry in path.glob("[!.]*")) if path.is_dir() else []
-    if not path.exists() or (kind and path.is_dir() and {p.name for p in path.iterdir()} <= {LOCK}):
+    if not path.exists() or (kind and path.is_dir() and not _contents(path)):
         return
-    if not (kind.holds(path) if kind else path.is_file()):
+    if not (kind.marks(path) if kind else path.is_file()):
         raise EverlearnError(
             f"{path} exists and is not something this command writes, so it is never replaced. "
             "Choose another --out."
         )
     if not overwrite:
         raise EverlearnError(f"{path} already exists. Choose another --out, or pass --overwrite.")
-    for name in entries:
-        if kind and not any(fnmatch(name, own) for own in (kind.filename, *kind.entries)):
-            raise EverlearnError(
-                f"{path} also holds '{name}', which --overwrite would delete. Move it out first."
-            )
+    if kind and (foreign := next(kind.foreign(path), None)):
+        raise EverlearnError(
+            f"{path} also holds '{foreign}', which --overwrite would delete. Move it out first."
+        )
+
+
+def _contents(folder: Path) -> list[Path]:
+    """What is in a folder, but for litter."""
+    return [
+        entry
+        for entry in sorted(folder.iterdir())
+        if not any(fnmatch(entry.name.lower(), pattern) for pattern in LITTER)
+    ]
+
+
+def _tree(folder: Path) -> Iterator[Path]:
+    for entry in _contents(folder):
+        yield entry
+        if entry.is_dir() and not entry.is_symlink():
+            yield from _tree(entry)
 
 
 @contextmanager
 def locked(folder: Path, wait: bool = False) -> Iterator[None]:
-    """Keep other commands out. The system frees the lock if this process dies."""
+    """Keep other commands out while writing. The system frees the lock if this process dies."""
     lock = FileLock(folder / LOCK, blocking=wait)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise EverlearnError(
-            f"Another command is working on {folder}. Wait for it, or stop it."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+    with writing(folder):
+        try:
+            lock.acquire()
+        except Timeout:
+            raise EverlearnError(
+                f"Another command is working on {folder}. Wait for it, or stop it."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
 
 
 @contextmanager
@@ -205,14 +253,49 @@ class Format:
     filename: str
     version: int
     entries: tuple[str, ...] = ()
-    """Patterns for the other things in it."""
+    """Patterns for the other things in it, such as `versions/*/*.json`. One that ends at a folder
+    covers all inside it that is not hidden."""
+    is_final: bool = False
+    """Whether it is complete once its JSON file is written, so that this can list its files."""
 
     def holds(self, folder: Path) -> bool:
         return (folder / self.filename).is_file()
 
+    def marks(self, folder: Path) -> bool:
+        """Whether its JSON file is there and, unless it is damaged, is not another program's."""
+        return self.holds(folder) and self._header(folder).get("format") == self.name
+
+    def foreign(self, folder: Path) -> Iterator[str]:
+        """The paths in a folder of this kind that everlearn did not write."""
+        listed = self._header(folder).get("files") if self.is_final else None
+        own = None if listed is None else {self.filename, *listed}
+        patterns = [pattern.split("/") for pattern in (self.filename, *self.entries)]
+        for entry in _tree(folder):
+            path = entry.relative_to(folder)
+            if own is not None and not entry.is_dir():
+                is_ours = path.as_posix() in own
+            else:
+                is_ours = not entry.name.startswith(".") and any(
+                    all(map(fnmatch, path.parts, pattern))
+                    and (entry.is_dir() or len(path.parts) >= len(pattern))
+                    for pattern in patterns
+                )
+            if not is_ours:
+                yield path.as_posix()
+
+    def _header(self, folder: Path) -> dict[str, Any]:
+        try:
+            content = json.loads((folder / self.filename).read_bytes())
+        except ValueError:
+            return {"format": self.name}
+        return content if isinstance(content, dict) else {}
+
     def write(self, folder: Path, content: Mapping[str, Any]) -> None:
-        header = {"format": self.name, "format_version": self.version}
-        write_json(folder / self.filename, {**header, **content})
+        content = {"format": self.name, "format_version": self.version, **content}
+        if self.is_final:
+            files = [path.relative_to(folder) for path in _tree(folder) if path.is_file()]
+            content["files"] = [path.as_posix() for path in files]
+        write_json(folder / self.filename, content)
 
     def read(self, folder: Path) -> dict[str, Any]:
         path = folder / self.filename
