@@ -58,12 +58,14 @@ def test_too_large_a_table_or_text(tmp_path):
         decode_text(sparse(tmp_path / "book.txt", 2**24 + 1))
 
 
-def test_only_the_start_of_nine_hours_of_sound_is_read(tmp_path):
+def test_too_long_a_clip(tmp_path):
+    import av  # noqa: F401 (loading FFmpeg takes more address space than the cap leaves)
+
     soundfile.write(path := tmp_path / "long.wav", np.zeros(1), 16_000, "PCM_16")
     header = b"RIFF" + struct.pack("<I", 2**30 + 36) + path.read_bytes()[8:40]
     sparse(path, 2**30 + 44, header + struct.pack("<I", 2**30))
-    with little_memory():
-        assert len(decode_audio(path, 16_000, 30)) == 30 * 16_000
+    with little_memory(), pytest.raises(EverlearnError, match="over 6 hours"):
+        decode_audio(path, 16_000)
 
 
 @pytest.mark.parametrize("name", ["t.csv.gz", "t.zip", "t.xlsx"])
