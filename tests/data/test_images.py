@@ -44,10 +44,11 @@ def test_exif_orientations_load_upright(orientation, kind):
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
-@pytest.mark.parametrize("top", [4095, 65535])
+@pytest.mark.parametrize("top", [1023, 4095, 65535])
 def test_deep_grey_keeps_its_gradation(top, kind):
     ramp = np.linspace(0, top, 256).round().astype(np.uint16)[None]
-    assert decoded(saved(Image.fromarray(ramp), kind))[0, :, 1].tolist() == list(range(256))
+    greys = decoded(saved(Image.fromarray(ramp), kind))[0, :, 1]
+    np.testing.assert_allclose(greys, range(256), atol=0 if top == 65535 else 1)
 
 
 @pytest.mark.parametrize(

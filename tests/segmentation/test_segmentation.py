@@ -130,3 +130,28 @@ def test_the_shifted_reading_lands_where_the_first_does():
     mass = interleaved(patch_means(picture), patch_means(half_a_patch_on(picture, 8)))[0]
     places = 2 * (torch.arange(32) + 0.5)
     assert [float(mass.sum(n) @ places / mass.sum()) for n in (1, 0)] == pytest.approx([28, 36])
+
+
+def test_smoothed_masks_give_their_two_classes(tmp_path, segment):
+    def smoothed(places):
+        small = Image.fromarray((255 * (places == 0)).astype(np.uint8)).reduce(2)
+        return np.array(small.resize((90, 50), Image.Resampling.BILINEAR))
+
+    result = segment(*plain_layout(tmp_path, smoothed))
+    assert list(result.iou) == ["0", "255"]
+    assert result.miou > 85
+
+
+def test_each_mask_may_have_its_own_palette(tmp_path, segment):
+    folders = plain_layout(tmp_path, lambda places: COLOURS.astype(np.uint8)[places])
+    expected = segment(*folders).iou
+    for turn, path in enumerate(sorted(tmp_path.glob("t*/Masks/*"))):
+        Image.open(path).quantize(3).remap_palette(np.roll(range(3), turn).tolist()).save(path)
+    assert segment(*folders).iou == expected
+
+
+def test_a_mask_added_to_the_output_is_not_overwritten(tmp_path, segment):
+    out = segment(*(folders := plain_layout(tmp_path))).out
+    Image.new("L", (9, 9)).save(out / "masks/by-hand.png")
+    with pytest.raises(EverlearnError, match=r"also holds 'masks/by-hand\.png'"):
+        segment(*folders)

@@ -1,42 +1,42 @@
 """Any image a user has, as upright 8-bit RGB."""
 
 import io
+import math
 import os
 import threading
 import warnings
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from everlearn.errors import UnreadableItem, first_line
+from everlearn.data import tiffs
+from everlearn.data.ranges import Range, shared_range
+from everlearn.data.rasters import Raster, flatten
+from everlearn.errors import EverlearnError, UnreadableItem, first_line
 
 # Pillow also opens EPS, by running Ghostscript on it, so the formats are listed.
 FORMATS: tuple[str, ...] = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 if find_spec("pillow_heif"):
     import_module("pillow_heif").register_heif_opener()
     FORMATS += ("HEIF",)
-TURNS = dict(
-    enumerate(
-        [
-            "FLIP_LEFT_RIGHT",
-            "ROTATE_180",
-            "FLIP_TOP_BOTTOM",
-            "TRANSPOSE",
-            "ROTATE_270",
-            "TRANSVERSE",
-            "ROTATE_90",
-        ],
-        start=2,
-    )
-)
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
 SUFFIXES |= {".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"}
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+"""What sets an image upright, for each EXIF orientation."""
 MOST_PIXELS = 178_000_000
 TOO_LARGE = f"it has over {MOST_PIXELS // 10**6} million pixels; scale it down or cut it into tiles"
 MANY_PIXELS = 2**25
@@ -46,48 +46,59 @@ _one_at_a_time = threading.Lock()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # from half the limit
 
 
+class Stored(NamedTuple):
+    """An image before it is scaled and turned."""
+
+    pixels: Image.Image | Raster
+    orientation: int = 1
+
+
 def is_image(path: Path) -> bool:
     """Whether the name or, failing that, the content is an image's."""
     if path.suffix.lower() in SUFFIXES:
         return True
-    try:
-        Image.open(path, formats=FORMATS).close()
-    except (OSError, ValueError, Image.DecompressionBombError):
-        return False
-    return True
-
-
-def robust_range(items: Iterable[Any]) -> tuple[float, float] | None:
-    """One range to scale these images' deep or float pixels from. None if all are 8-bit."""
-    ends = [np.nanpercentile(p, (0.1, 99.9)) for p in map(_deep_pixels, items) if p is not None]
-    return (float(np.min(ends)), float(np.max(ends))) if ends else None
-
-
-def _deep_pixels(item: Any) -> np.ndarray | None:
-    with suppress(OSError, ValueError, TypeError):
-        if isinstance(item, bytes | str | os.PathLike):
-            item = Image.open(io.BytesIO(item) if isinstance(item, bytes) else item)
-        pixels = np.asarray(item)
-        return pixels if pixels.dtype.kind in "iuf" and pixels.itemsize > 1 else None
-    return None
+    with suppress(OSError, ValueError, Image.DecompressionBombError), path.open("rb") as file:
+        return file.read(4) in tiffs.SIGNATURES or bool(Image.open(file, formats=FORMATS))
+    return False
 
 
 def decode_image(
-    item: Any, least_side: int | None = None, value_range: tuple[float, float] | None = None
+    item: Any, least_side: int | None = None, value_range: Range | None = None
 ) -> Image.Image:
     """Decode a path, bytes, a Pillow image, an array or a tensor.
 
     With `least_side`, a large image comes at a fraction of its size, but never below it.
+    Deep and float pixels are scaled from `value_range`, or else from the image's own range.
     """
+    if value_range and not -math.inf < value_range[0] < value_range[1] < math.inf:
+        raise EverlearnError(f"{value_range} is not a range of pixel values. Give low, then high.")
+    with explaining(item), _opened(item, least_side) as (pixels, orientation):
+        picture = flatten(pixels.picture(value_range) if isinstance(pixels, Raster) else pixels)
+        if least_side and picture.width * picture.height >= MANY_PIXELS:
+            picture = picture.reduce(max(1, min(picture.size) // least_side))
+        return turned(picture, orientation)
+
+
+def robust_range(items: Iterable[Any]) -> Range | None:
+    """One range to scale all these images from, so that their brightness stays comparable.
+
+    None if all are ordinary pictures: 8-bit, or plainly in 0..1, 0..255 or 0..65535. Unreadable
+    items do not count.
+    """
+    found = []
+    for item in items:
+        with suppress(UnreadableItem), explaining(item), _opened(item, 1) as (pixels, _):
+            if isinstance(pixels, Raster) and pixels.is_deep:
+                pixels.check_not_normalised()
+                found.append(pixels.levels)
+    return shared_range(found)
+
+
+@contextmanager
+def explaining(item: Any) -> Iterator[None]:
+    """Turn whatever a parser raises on this item into the reason to skip it."""
     try:
-        if value_range and (pixels := _deep_pixels(item)) is not None:
-            low, high = value_range
-            return _from_array(((pixels - low) / ((high - low) or 1)).clip(0, 1))
-        if isinstance(item, bytes | str | os.PathLike):
-            return _decode_file(item, least_side)
-        if isinstance(item, Image.Image):
-            return _to_rgb(upright(item))
-        return _from_array(np.asarray(item))
+        yield
     except UnidentifiedImageError:
         if "HEIF" not in FORMATS and str(item)[-5:].lower() in (".heic", ".heif"):
             raise UnreadableItem('HEIC needs: pip install "everlearn[heic]"') from None
@@ -96,67 +107,93 @@ def decode_image(
         raise
     except Image.DecompressionBombError:
         raise UnreadableItem(TOO_LARGE) from None
-    except Exception as error:  # on a corrupt file, Pillow's parsers raise nearly anything
+    except Exception as error:  # on a corrupt file, parsers raise nearly anything
         raise UnreadableItem(first_line(error).rstrip(".")) from None
 
 
-def _decode_file(file: bytes | str | os.PathLike[str], least_side: int | None) -> Image.Image:
-    if not (len(file) if isinstance(file, bytes) else Path(file).stat().st_size):
+def orientation_of(image: Image.Image) -> int:
+    image.load()  # which turns a TIFF already
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def turned(image: Image.Image, orientation: int) -> Image.Image:
+    """Set upright. Pillow's exif_transpose rewrites the other tags, and fails on odd ones."""
+    return image.transpose(TURNS[orientation]) if orientation in TURNS else image
+
+
+def check_one_picture(image: Image.Image) -> None:
+    """Refuse an animation or a burst, since no one frame stands for it."""
+    count = getattr(image, "n_frames", 1)
+    if count == 1 or image.format == "MPO":  # a camera's previews and depth maps
+        return
+    first = image.convert("RGBA").tobytes()
+    for frame in range(1, count):
+        image.seek(frame)
+        if image.convert("RGBA").tobytes() != first:
+            raise UnreadableItem(f"it holds {count} frames; save each as an image of its own")
+
+
+@contextmanager
+def _opened(item: Any, least_side: int | None) -> Iterator[Stored]:
+    if isinstance(item, Image.Image):
+        yield _from_pillow(item)
+    elif not isinstance(item, bytes | str | os.PathLike):
+        yield Stored(Raster.from_array(np.asarray(item)))
+    else:
+        with io.BytesIO(item) if isinstance(item, bytes) else Path(item).open("rb") as file:
+            yield from _from_file(file, least_side)
+
+
+def _from_file(file: BinaryIO, least_side: int | None) -> Iterator[Stored]:
+    """Yield the image once, and hold its share of memory until the caller is done with it."""
+    if not (signature := file.read(4)):
         raise UnreadableItem("the file is empty")
-    with Image.open(
-        io.BytesIO(file) if isinstance(file, bytes) else file, formats=FORMATS
-    ) as image:
-        if image.width * image.height > MOST_PIXELS:  # other libraries lift Pillow's own limit
-            raise UnreadableItem(TOO_LARGE)
+    file.seek(0)
+    is_tiff = signature in tiffs.SIGNATURES
+    if is_tiff and not (tiff := tiffs.Tiff(file)).suits_pillow:
+        with _room_for(tiff.pixels):
+            yield Stored(tiff.raster(), tiff.orientation)
+        return
+    with Image.open(file, formats=FORMATS) as image:
+        _room_for(image.width * image.height)
         if least_side:
             image.draft(None, (least_side, least_side))
-        if not least_side or image.width * image.height < MANY_PIXELS:
-            return _to_rgb(upright(image))
-        with _one_at_a_time, closing(image):
-            return _to_rgb(upright(image)).reduce(max(1, min(image.size) // least_side))
+        with _room_for(image.width * image.height):
+            deep = _deep_pixels(image, file)
+            if not is_tiff:
+                check_one_picture(image)
+            if deep is None:
+                yield _from_pillow(image)
+            else:
+                yield Stored(Raster.with_alpha(deep), orientation_of(image))
 
 
-def upright(image: Image.Image) -> Image.Image:
-    """Pillow's exif_transpose also rewrites the other tags, and fails on cameras' odd ones."""
-    image.load()
-    turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return image if turn is None else image.transpose(Image.Transpose[turn])
+def _room_for(pixels: int) -> AbstractContextManager[Any]:
+    if pixels > MOST_PIXELS:  # other libraries lift Pillow's own limit
+        raise UnreadableItem(TOO_LARGE)
+    return _one_at_a_time if pixels >= MANY_PIXELS else nullcontext()
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _from_pillow(image: Image.Image) -> Stored:
+    orientation = orientation_of(image)
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_bytes(np.asarray(image), stretch=True))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+        return Stored(Raster(np.asarray(image)[..., None]), orientation)
+    return Stored(image, orientation)
 
 
-def _from_array(pixels: np.ndarray) -> Image.Image:
-    if pixels.ndim == 3 and pixels.shape[0] in (1, 3) and pixels.shape[2] not in (1, 3, 4):
-        pixels = pixels.transpose(1, 2, 0)
-    if pixels.ndim == 3 and pixels.shape[2] == 1:
-        pixels = pixels[..., 0]
-    shaped = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4))
-    if not shaped or not pixels.size:
-        raise UnreadableItem(f"shape {pixels.shape} is not H×W, H×W×C or C×H×W")
-    return _to_rgb(Image.fromarray(_to_bytes(pixels, stretch=False)))
+def _deep_pixels(image: Any, file: BinaryIO) -> np.ndarray | None:
+    """Decode a colour file that may have over 8 bits a channel, of which Pillow keeps the top 8."""
+    if image.format not in ("PNG", "PPM", "JPEG2000") or image.mode not in ("RGB", "RGBA", "LA"):
+        return None
+    decoder, _, offset, arguments = image.tile[0]
+    if decoder == "ppm" and arguments[-1] > 255:
+        file.seek(offset)
+        size = 6 * image.width * image.height
+        return np.frombuffer(file.read(size), ">u2").reshape(image.height, image.width, 3)
+    if image.format == "JPEG2000" or ";16" in str(arguments):
+        import imagecodecs
 
-
-def _to_bytes(pixels: np.ndarray, stretch: bool) -> np.ndarray:
-    """Scale by the narrowest usual range that holds the values, so 12 bits in 16 are not black."""
-    if pixels.dtype == np.uint8:
-        return pixels
-    low, high = float(pixels.min()), float(pixels.max())
-    if not np.isfinite([low, high]).all():
-        raise UnreadableItem("some pixels are NaN or infinite")
-    tops = (255, 4095, 65535) if pixels.dtype.kind in "iu" else (1, 255, 4095, 65535)
-    if low >= 0 and high <= tops[-1]:
-        # Resizing can push an image in 0..1 slightly past 1.
-        low, high = 0, next(top for top in tops if high < top + 0.5)
-    elif not stretch:
-        raise UnreadableItem(
-            f"pixel values run from {low:.3g} to {high:.3g}; pass them in 0..1 or 0..255, "
-            "not normalised"
-        )
-    scaled = (pixels.astype(np.float32) - low) * (255 / ((high - low) or 1))
-    return scaled.round().clip(0, 255).astype(np.uint8)
+        file.seek(0)
+        decode = imagecodecs.png_decode if image.format == "PNG" else imagecodecs.jpeg2k_decode
+        return np.asarray(decode(file.read()))
+    return None

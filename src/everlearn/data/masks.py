@@ -1,7 +1,7 @@
 """Images with their masks, in the layouts that people keep them in."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,15 @@ from PIL import Image
 
 from everlearn.data.dataset import Dataset, Reader
 from everlearn.data.folders import open_files, walk
-from everlearn.data.images import FORMATS, decode_image, is_image, upright
+from everlearn.data.images import decode_image, is_image
+from everlearn.data.legend import NO_CLASS, Legend
 from everlearn.data.opening import Data, open_data
 from everlearn.data.public import Split
+from everlearn.data.ranges import Range
 from everlearn.data.texts import read_text
-from everlearn.errors import EverlearnError, UnreadableItem, first_line
+from everlearn.errors import EverlearnError, UnreadableItem
 from everlearn.storage import as_path, is_path
 
-VOID = 255
-COLOURED = 1 << 24
 ADE_SPLITS = {"train": "training", "test": "validation"}
 VOC_LISTS = {"train": ("trainaug.txt", "train.txt"), "test": ("val.txt",)}
 MASK_ENDINGS = ("_mask", "-mask", "_label", "_seg")
@@ -28,7 +28,7 @@ MASK_ENDINGS = ("_mask", "-mask", "_label", "_seg")
 class Scene:
     image: Image.Image
     mask: np.ndarray | None
-    """H×W class numbers. A colour's number is COLOURED + 0xRRGGBB."""
+    """H×W class numbers."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ class Scenes:
     """Paths from the images' folder, which outputs are named after."""
     masks: list[Path | None]
     zero_is_void: bool = False
+    legend: Legend = field(default_factory=Legend)
+    value_range: Range | None = None
+
+    def masks_at(self, rows: Iterable[int]) -> list[Path]:
+        return [mask for row in rows if (mask := self.masks[row])]
 
     def reader(self, rows: Sequence[int]) -> Reader[Scene]:
         def pairs(places: Sequence[int]) -> Iterator[Any]:
@@ -49,32 +54,15 @@ class Scenes:
         return Reader(found, self._decode, items_per_job=1)  # they are kept at full size
 
     def _decode(self, pair: tuple[Any, Path | None]) -> Scene:
-        image, mask = decode_image(pair[0]), _read_mask(pair[1]) if pair[1] else None
-        if mask is None:
+        image = decode_image(pair[0], value_range=self.value_range)
+        if pair[1] is None:
             return Scene(image, None)
+        mask = self.legend.read(pair[1])
         if mask.shape != (image.height, image.width):
             raise UnreadableItem(
                 f"it is {image.width}×{image.height}, and its mask {mask.shape[1]}×{mask.shape[0]}"
             )
-        return Scene(image, np.where(mask == 0, VOID, mask) if self.zero_is_void else mask)
-
-
-def _read_mask(path: Path) -> np.ndarray:
-    try:
-        with Image.open(path, formats=FORMATS) as image:
-            if image.format == "JPEG":
-                raise UnreadableItem("JPEG blurs class numbers; save masks as PNG")
-            picture = upright(image)
-            has_channels = len(picture.getbands()) > 1
-            values = np.array(picture.convert("RGB") if has_channels else picture).astype(np.int32)
-    except MemoryError:
-        raise
-    except Exception as error:  # on a corrupt file, Pillow's parsers raise nearly anything
-        raise UnreadableItem(f"its mask {path.name}: {first_line(error)}") from None
-    if not has_channels:
-        return values
-    red, green, blue = values.transpose(2, 0, 1)
-    return np.where((red == green) & (red == blue), red, COLOURED + (red << 16 | green << 8 | blue))
+        return Scene(image, np.where(mask == 0, NO_CLASS, mask) if self.zero_is_void else mask)
 
 
 def open_scenes(data: Data, split: Split) -> Scenes:

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from everlearn import storage
-from everlearn.data.dataset import Skipped, unreadable, warn_of_skipped
-from everlearn.data.masks import COLOURED, VOID, Scenes, open_scenes
+from everlearn.data.dataset import Skipped, warn_of_skipped
+from everlearn.data.images import robust_range
+from everlearn.data.legend import COLOURED, NO_CLASS, VOID, Legend
+from everlearn.data.masks import Scenes, open_scenes
 from everlearn.data.opening import Data, warn_of_overlap
 from everlearn.encoders.loading import Model, load
 from everlearn.errors import EverlearnError
@@ -22,9 +24,14 @@ from everlearn.segmentation.segmenter import Options, Segmenter
 from everlearn.storage import Format, PathLike, as_path
 
 SEGMENTS_FORMAT = Format(
-    "everlearn segmentation", "segmentation.json", version=1, entries=("masks", "overlays")
+    "everlearn segmentation",
+    "segmentation.json",
+    version=1,
+    entries=("masks", "overlays"),
+    is_final=True,
 )
 MOST_CLASSES = 256
+RANGE_SAMPLE = 64
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,9 @@ def segment(
     options = Options.parse({"features": features, "paper": paper, **sizes})
     storage.check_output(folder := as_path(out), overwrite, SEGMENTS_FORMAT)
     known, asked = open_scenes(examples, "train"), open_scenes(data, "test")
-    rows, classes, skipped = _usable_examples(known, options.shots)
+    rows, unmasked = _chosen_examples(known, options.shots)
+    known, asked = _read_alike(known, rows, asked)
+    rows, classes, unreadable = _find_classes(known, rows)
     if any(asked.masks):
         warn_of_overlap(known.images.select(rows), asked.images)
     if not isinstance(encoder := load(model), ImageEncoder):
@@ -68,7 +77,7 @@ def segment(
         encoder, lambda: (s for _, s in known.reader(rows)), len(rows), classes, options
     )
 
-    overlap, reader = Overlap(), asked.reader(range(len(asked.images)))
+    overlap, reader, count = Overlap(), asked.reader(range(len(asked.images))), 0
     with (
         storage.replacing(folder, overwrite, SEGMENTS_FORMAT) as draft,
         progress("Segmenting", len(asked.images), "images") as reach,
@@ -82,17 +91,18 @@ def segment(
                 draft / "overlays" / f"{stems[row]}.jpg",
             )
             if scene.mask is not None:
-                counts = (scene.mask != VOID) | (VOID in classes)
+                counts = (scene.mask != NO_CLASS) & ((scene.mask != VOID) | (VOID in classes))
                 overlap.add(classes[places][counts], scene.mask[counts])
+            count += 1
             reach(row + 1)
         iou = {_class_name(value): score for value, score in overlap.by_class().items()}
         SEGMENTS_FORMAT.write(
             draft, {"classes": list(map(_class_name, classes.tolist())), "iou": iou}
         )
-    warn_of_skipped(skipped := skipped + reader.skipped)
+    warn_of_skipped(skipped := unmasked + unreadable + reader.skipped)
     return SegmentResult(
         out=folder,
-        count=len(asked.images) - len(unreadable(asked.images, reader.skipped)),
+        count=count,
         miou=float(np.mean(list(iou.values()))) if iou else None,
         iou=iou,
         features=options.features,
@@ -103,10 +113,8 @@ def segment(
     )
 
 
-def _usable_examples(
-    known: Scenes, shots: int | None
-) -> tuple[list[int], np.ndarray, list[Skipped]]:
-    """The rows that can be read with their masks, the classes in those, and the rest."""
+def _chosen_examples(known: Scenes, shots: int | None) -> tuple[list[int], list[Skipped]]:
+    """The rows to learn from, and the images that have no mask."""
     rows = [row for row, mask in enumerate(known.masks) if mask]
     if not rows:
         raise EverlearnError(
@@ -116,25 +124,40 @@ def _usable_examples(
     skipped = [
         Skipped(known.images.ids[n], "it has no mask") for n, m in enumerate(known.masks) if not m
     ]
-    rows = sorted(np.random.default_rng(0).permutation(rows)[:shots].tolist())
+    return sorted(np.random.default_rng(0).permutation(rows)[:shots].tolist()), skipped
+
+
+def _read_alike(known: Scenes, rows: list[int], asked: Scenes) -> tuple[Scenes, Scenes]:
+    """Give both sets one meaning for their masks' values, and one range for their pixels."""
+    legend = Legend.of(known.masks_at(rows) + asked.masks_at(range(len(asked.masks))))
+    sample = known.images.select(rows).sample(RANGE_SAMPLE)
+    value_range = robust_range(sample.fetch(range(len(sample))))
+    return (
+        replace(known, legend=legend, value_range=value_range),
+        replace(asked, legend=legend, value_range=value_range),
+    )
+
+
+def _find_classes(known: Scenes, rows: list[int]) -> tuple[list[int], np.ndarray, list[Skipped]]:
+    """The rows that can be read with their masks, the classes in those, and the rest."""
     reader, usable, values = known.reader(rows), [], set[int]()
     for place, scene in reader:
         usable.append(rows[place])
-        values.update(np.unique(np.asarray(scene.mask)).tolist())
+        values |= set(np.unique(np.asarray(scene.mask)).tolist()) - {NO_CLASS}
         if len(values) > MOST_CLASSES:
             raise EverlearnError(
-                f"The masks hold over {MOST_CLASSES} different values. Save them with one number "
-                "or colour for each class, and no smoothing."
+                f"With {known.masks[rows[place]]}, the masks hold over {MOST_CLASSES} different "
+                "values. Save them with one number or colour for each class, and no smoothing."
             )
     # White is a class among colours, or as the last of evenly spaced greys.
-    greys = np.linspace(0, VOID, len(values))
-    if max(values) < COLOURED and not np.allclose(sorted(values), greys, atol=1):
+    is_spaced = np.allclose(sorted(values), np.linspace(0, VOID, len(values)), atol=1)
+    if max(values, default=0) < COLOURED and not is_spaced:
         values.discard(VOID)
     if len(values) < 2:
         raise EverlearnError(
             f"The masks hold {len(values)} class(es). Give examples of at least 2."
         )
-    return usable, np.array(sorted(values)), skipped + reader.skipped
+    return usable, np.array(sorted(values)), reader.skipped
 
 
 def _output_stems(names: Sequence[str]) -> list[str]:
