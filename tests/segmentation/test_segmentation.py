@@ -155,3 +155,13 @@ def test_a_mask_added_to_the_output_is_not_overwritten(tmp_path, segment):
     Image.new("L", (9, 9)).save(out / "masks/by-hand.png")
     with pytest.raises(EverlearnError, match=r"also holds 'masks/by-hand\.png'"):
         segment(*folders)
+
+
+def test_an_output_inside_the_data_is_not_read_again(tmp_path, model_folder):
+    data, examples = plain_layout(tmp_path)
+    shots, options = data / "images", {"image_size": 64, "passes": 1, "overwrite": True}
+    for _ in range(2):
+        result = everlearn.segment(
+            model_folder("dinov2"), shots, examples, shots / "seg", **options
+        )
+        assert (result.count, result.skipped) == (4, [])
