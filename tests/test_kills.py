@@ -60,6 +60,17 @@ def test_train(tmp_path, photos, run):
         assert list(tmp_path.iterdir()) == [folder]
 
 
+def test_train_over_a_run(tmp_path, run, other_photos):
+    folder, whole = tmp_path / "run", None
+    options = {"settings": TINY | {"checkpoint_seconds": 0}, "overwrite": True}
+    for _ in killed(run, folder, "train", other_photos, folder, **options):
+        everlearn.load(folder)
+        if everlearn.resume(folder).version == 2:  # killed before the new run had a plan
+            assert_same(stored(folder, 2), stored(run, 2))
+        else:
+            assert_same(stored(folder, 1), whole := whole or stored(folder, 1))
+
+
 def test_update(tmp_path, run):
     folder, whole = tmp_path / "run", None
     for _ in killed(run, folder, "update", folder, NEW, settings={"checkpoint_seconds": 0}):

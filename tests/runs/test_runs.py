@@ -23,7 +23,7 @@ from helpers import (
 
 import everlearn
 from everlearn import EverlearnError
-from everlearn.runs.folder import RunFolder
+from everlearn.runs.folder import RunFolder, locked
 from everlearn.training.learner import Learner
 from everlearn.training.loop import Checkpoint
 
@@ -153,15 +153,15 @@ def test_nothing_is_overwritten_by_accident(copy, tmp_path, photos):
     with pytest.raises(EverlearnError, match="also holds 'photos'"):
         everlearn.train(mine, copy, overwrite=True)
     shutil.rmtree(mine)
-    (tmp_path / ".copy.0a1b2c3d.partial" / "pending").mkdir(parents=True)  # left by a kill
+    (copy / ".replacement.0a1b2c3d.partial" / "pending").mkdir(parents=True)  # left by a kill
     assert RunFolder(copy).newest == 2
     everlearn.train(photos, copy, settings=TINY, overwrite=True)
     assert RunFolder(copy).newest == 1
-    assert list(tmp_path.iterdir()) == [copy]
+    assert not list(tmp_path.rglob("*.partial"))
 
 
 def test_one_command_at_a_time(copy, photos):
-    with RunFolder(copy).locked(), pytest.raises(EverlearnError, match="Another command"):
+    with locked(copy), pytest.raises(EverlearnError, match="Another command"):
         everlearn.update(copy, photos)
 
 

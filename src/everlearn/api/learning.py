@@ -59,7 +59,7 @@ def train(
         settings: Any setting by its name, such as optimizer.lr=0.001.
         text_column: A table's column of texts, for pairs of an image and a text.
         label_column: A table's column of labels.
-        overwrite: Replace an existing run.
+        overwrite: Replace an existing run, which stays usable until the new one is finished.
         dry_run: Give each setting, its value and where it came from, and write nothing.
     """
     options = _without(locals(), "out", "text_column", "label_column")
@@ -98,7 +98,7 @@ def update(
         settings: Any setting by its name, such as optimizer.lr=0.001, for this update only.
         text_column: A table's column of texts, for pairs of an image and a text.
         label_column: A table's column of labels.
-        discard_unfinished: Drop an update that was interrupted.
+        discard_unfinished: Drop an update, or a replacement of the run, that was interrupted.
         dry_run: Give each setting, its value and where it came from, and write nothing.
     """
     options = _without(locals(), "run", "text_column", "label_column")
@@ -178,7 +178,7 @@ def experiment(
         devices: Share the work between this many GPUs of this machine.
         settings: Any setting by its name, such as optimizer.lr=0.001.
         label_column: A table's column of labels.
-        overwrite: Replace an existing run or sweep.
+        overwrite: Replace an existing run or sweep, once the new one is finished.
         dry_run: Give each setting, its value and where it came from, and write nothing.
     """
     options = _without(locals(), "out")

@@ -6,15 +6,23 @@ from typing import Self
 from everlearn.errors import EverlearnError
 from everlearn.storage import Format, PathLike, as_path
 
+REPLACEMENT, REPLACED = "replacement", "replacement-finished"
+"""Where --overwrite makes a new run inside the old one, and its name once it is finished."""
+REPLACEMENTS = (REPLACEMENT, REPLACED, f"{REPLACEMENT}.*.replaced")
 RUN_FORMAT = Format(
     "everlearn run",
     "run.json",
     version=1,
     entries=(
         *("settings.yaml", "metrics.jsonl", "report.html"),
-        *("versions", "scores", "pending", "tensorboard"),
+        *("versions", "scores", "pending", "tensorboard", *REPLACEMENTS),
     ),
 )
+
+
+def standing(path: Path) -> Path:
+    """Give the folder to read: `path`, or its finished replacement until that has moved in."""
+    return path / REPLACED if (path / REPLACED).is_dir() else path
 
 
 class RunVersions:
@@ -28,7 +36,7 @@ class RunVersions:
         if not RUN_FORMAT.holds(path := as_path(name)):
             problem = "is not a run folder" if path.exists() else "does not exist"
             raise EverlearnError(f"{name} {problem}. Give the --out of train or experiment.")
-        return cls(path)
+        return cls(standing(path))
 
     @property
     def versions(self) -> list[int]:
@@ -66,4 +74,4 @@ def find_version(name: str) -> Path | None:
     path, (run, _, number) = as_path(name), name.rpartition("@")
     if run and number.isdecimal() and not path.exists():
         return RunVersions.open(run).find(int(number))
-    return RunVersions(path).find() if RUN_FORMAT.holds(path) else None
+    return RunVersions.open(path).find() if RUN_FORMAT.holds(path) else None

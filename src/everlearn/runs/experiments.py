@@ -18,7 +18,7 @@ from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
 from everlearn.runs.defaults import PACKAGED, Layers, for_network, read_recipes, resolve
-from everlearn.runs.folder import RunFolder
+from everlearn.runs.folder import RunFolder, creating, finishing
 from everlearn.runs.plan import Experiment, Plan, Proposal, TrainingData
 from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
 from everlearn.runs.staging import Staged
@@ -116,10 +116,10 @@ def run_experiment(
     proposal = benchmark.propose(str(recipe), layers)
     if dry_run:
         return DryRun(out, proposal.explain())
-    with storage.replacing(out, overwrite, RUN_FORMAT) as draft:
+    with creating(out, overwrite) as draft:
         benchmark.stage(proposal, RunFolder(draft))
-    with (run := RunFolder(out)).locked():
-        finish(run)
+    with finishing(out) as path:
+        finish(RunFolder(path))
     return experiment_result(RunFolder(out))
 
 

@@ -1,6 +1,11 @@
-"""Read and write the files of a run. docs/formats.md describes them."""
+"""Read and write the files of a run. docs/formats.md describes them.
+
+With --overwrite, a run or a sweep is made inside the old one, which stands until the new one is
+finished. One rename then says so, and whoever next holds the lock moves the new files in.
+"""
 
 import json
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -9,10 +14,12 @@ from typing import Any
 import yaml
 
 from everlearn import storage
-from everlearn.encoders.versions import RUN_FORMAT, RunVersions
+from everlearn.encoders.versions import REPLACED, REPLACEMENT, RUN_FORMAT, RunVersions
 from everlearn.evaluation.shift import Summary
 from everlearn.ops.distributed.ranks import is_rank_zero
+from everlearn.progress import log
 from everlearn.runs.plan import Plan
+from everlearn.storage import Format
 
 SUMMARY, STATISTICS = "summary.json", "statistics.safetensors"
 
@@ -34,14 +41,6 @@ class RunFolder(RunVersions):
     def pending(self) -> Path:
         """Decoded images and checkpoints of unfinished work. Deleted when it is finished."""
         return self.path / "pending"
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other commands out, and clear away what a killed one left half written."""
-        with storage.locked(self.path):
-            for leftover in list(self.path.rglob(f".*{storage.PARTIAL}")):
-                storage.remove(leftover)
-            yield
 
     def is_finished(self, plan: Plan) -> bool:
         return self.newest == len(plan.tasks) and not self.lacks_scores(plan, self.newest)
@@ -109,3 +108,61 @@ class RunFolder(RunVersions):
                         board.add_scalar(name, value, line["step"])
 
             yield write
+
+
+@contextmanager
+def creating(out: Path, overwrite: bool, kind: Format = RUN_FORMAT) -> Iterator[Path]:
+    """Yield an empty folder to put a plan in, for `finishing` to find."""
+    storage.check_output(out, overwrite, kind)
+    with ExitStack() as stack:
+        if any(out.glob("**/versions/[1-9]*")):
+            stack.enter_context(locked(out, kind))
+            out = out / REPLACEMENT
+        yield stack.enter_context(storage.replacing(out, overwrite, kind))
+
+
+@contextmanager
+def finishing(out: Path, kind: Format = RUN_FORMAT) -> Iterator[Path]:
+    """Lock `out` and yield the folder to work in. If that is a replacement, it then takes over."""
+    with locked(out, kind):
+        if not (replacement := out / REPLACEMENT).exists():
+            yield out
+            return
+        try:
+            yield replacement
+        except BaseException:
+            log.warning(
+                f"{out} still holds its earlier versions. 'everlearn resume {out}' goes on with "
+                "the new ones, which replace them once they are finished."
+            )
+            raise
+        replacement.rename(out / REPLACED)
+        _move_in(out, kind)
+
+
+@contextmanager
+def locked(path: Path, kind: Format = RUN_FORMAT) -> Iterator[None]:
+    """Keep other commands out, and put right what a killed one left half done."""
+    with storage.locked(path):
+        for leftover in list(path.rglob(f".*{storage.PARTIAL}")):
+            storage.remove(leftover)
+        if (path / REPLACED).exists():
+            _move_in(path, kind)
+        yield
+
+
+def discard(folder: Path) -> None:
+    """Delete a folder so that a kill leaves all of it, or nothing that is ever read."""
+    if folder.exists():
+        storage.remove(folder.rename(folder.with_name(f".{folder.name}{storage.PARTIAL}")))
+
+
+def _move_in(path: Path, kind: Format) -> None:
+    """Put the finished replacement in place. It stays whole to the end, so this can be repeated."""
+    for old in {entry for pattern in kind.entries for entry in path.glob(pattern)}:
+        if old.name != REPLACED:
+            storage.remove(old)
+    for new in (path / REPLACED).glob("[!.]*"):
+        with storage.atomic(path / new.name) as draft:
+            (storage.link_tree if new.is_dir() else shutil.copyfile)(new, draft)
+    discard(path / REPLACED)

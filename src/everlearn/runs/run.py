@@ -13,7 +13,7 @@ from everlearn.data.columns import Columns
 from everlearn.data.decoding import typical_side
 from everlearn.data.opening import Data
 from everlearn.encoders.loading import Encoder, load
-from everlearn.encoders.versions import RUN_FORMAT, find_version
+from everlearn.encoders.versions import REPLACEMENT, RUN_FORMAT, find_version
 from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.ops.distributed.ranks import on_rank_zero
@@ -21,7 +21,7 @@ from everlearn.progress import log
 from everlearn.runs.defaults import for_network, given, resolve, resolve_update
 from everlearn.runs.drift import DriftResult, measure_drift
 from everlearn.runs.experiments import ExperimentData, run_experiment
-from everlearn.runs.folder import RunFolder
+from everlearn.runs.folder import RunFolder, creating, discard, finishing, locked
 from everlearn.runs.plan import Plan, Proposal, TrainingData, Watch
 from everlearn.runs.results import (
     DryRun,
@@ -89,13 +89,13 @@ class Run:
         proposal = Proposal.of_one_task(empty, opened, layers)
         if dry_run:
             return DryRun(self.path, proposal.explain())
-        with storage.replacing(self.path, overwrite, RUN_FORMAT) as path:
+        with creating(self.path, overwrite) as path:
             draft = RunFolder(path)
             save_pretrained(layers.settings, draft.version_folder(0))
             plan, learner = prepare(draft, proposal, draft.pending)
             draft.write_plan(plan)
-        with (run := RunFolder(self.path)).locked():
-            finish(run, learner)
+        with finishing(self.path) as path:
+            finish(RunFolder(path), learner)
         return train_result(RunFolder(self.path), 1, 1)
 
     @on_rank_zero
@@ -112,7 +112,8 @@ class Run:
         **options: Any,
     ) -> TrainResult | DryRun:
         """Add a version that has learnt from `data` too, or one for each part of a `stream`."""
-        with nullcontext() if dry_run else RunFolder.open(self.path).locked():
+        RunFolder.open(self.path)  # before a lock file is put in some other folder
+        with nullcontext() if dry_run else locked(self.path):
             run = RunFolder.open(self.path)
             finished, newest = _finished_plan(run, discard_unfinished), run.newest
             layers = resolve_update(finished.requested, given(**options))
@@ -124,6 +125,7 @@ class Run:
             with storage.atomic(run.pending) as pending:
                 plan, learner = prepare(run, proposal, pending)
                 run.write_plan(finished)  # so that a discarded task never meets the new images
+            discard(run.path / REPLACEMENT)
             run.write_plan(plan)
             finish(run, learner)
         return train_result(run, newest + 1, len(plan.tasks))
@@ -149,8 +151,9 @@ class Run:
         """Finish interrupted work, exactly as it would have ended."""
         if SWEEP_FORMAT.holds(self.path):
             return resume_sweep(self.path)
-        with (run := RunFolder.open(self.path)).locked():
-            plan = run.plan
+        RunFolder.open(self.path)
+        with finishing(self.path) as path:
+            plan = (run := RunFolder(path)).plan
             first = min(run.newest + 1, len(plan.tasks))
             if run.is_finished(plan):
                 log.info(f"{self.path} is already finished.")
@@ -177,6 +180,11 @@ def load_branch(model: object, branch: int) -> Encoder:
 def _finished_plan(run: RunFolder, discard_unfinished: bool) -> Plan:
     """Give the plan that an update builds on, which has no unfinished work."""
     plan = run.plan
+    if (run.path / REPLACEMENT).exists() and not discard_unfinished:
+        raise EverlearnError(
+            f"{run.path} holds an unfinished run that --overwrite began. Let it replace this one "
+            f"with 'everlearn resume {run.path}', or drop it with --discard-unfinished."
+        )
     if run.is_finished(plan):
         return plan
     is_update = (plan.experiment.versions if plan.experiment else 1) <= run.newest < len(plan.tasks)

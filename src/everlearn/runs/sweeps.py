@@ -8,12 +8,12 @@ from typing import Any
 
 from everlearn import storage
 from everlearn.data.opening import locate
-from everlearn.encoders.versions import RUN_FORMAT
+from everlearn.encoders.versions import REPLACEMENT, REPLACEMENTS, RUN_FORMAT, standing
 from everlearn.errors import Diverged, EverlearnError, UnsuitablePair
 from everlearn.progress import log
 from everlearn.runs.defaults import Layers, given, resolve
 from everlearn.runs.experiments import Benchmark, ExperimentData
-from everlearn.runs.folder import RunFolder
+from everlearn.runs.folder import RunFolder, creating, finishing, locked
 from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
 from everlearn.runs.tables import Cell, render_tables
 from everlearn.runs.versions import finish
@@ -23,7 +23,10 @@ from everlearn.strategies import STRATEGIES
 from everlearn.training.learner import Learner
 
 SWEEP_FORMAT = Format(
-    "everlearn sweep", "sweep.json", version=1, entries=("runs", "table.*", "report.html")
+    "everlearn sweep",
+    "sweep.json",
+    version=1,
+    entries=("runs", "table.*", "report.html", *REPLACEMENTS),
 )
 SWEPT = ("method", "strategy", "seed")
 OPTIONS = ("method_options", "strategy_options")
@@ -86,13 +89,14 @@ def start_sweep(
     for each in pairs.values():  # before anything is trained or replaced
         Learner(each).check(each, len(benchmark.cut.classes))
     if is_new:
-        with storage.replacing(out, overwrite, SWEEP_FORMAT) as draft:
+        with creating(out, overwrite, SWEEP_FORMAT) as draft:
             SWEEP_FORMAT.write(draft, grid.model_dump(mode="json"))
     return _sweep(out, grid, data)
 
 
 def resume_sweep(out: Path) -> SweepResult:
-    grid = Grid.parse(SWEEP_FORMAT.read(out))
+    folder = out / REPLACEMENT if (out / REPLACEMENT).exists() else standing(out)
+    grid = Grid.parse(SWEEP_FORMAT.read(folder))
     if grid.inputs is None:
         raise EverlearnError("This sweep's data was in memory. Call experiment again as before.")
     return _sweep(out, grid, ExperimentData(**grid.inputs))  # type: ignore[arg-type]
@@ -131,7 +135,7 @@ def _located(data: ExperimentData) -> dict[str, str | None] | None:
 def _sweep(out: Path, grid: Grid, data: ExperimentData) -> SweepResult:
     results: dict[str, ExperimentResult] = {}
     twins: dict[str, RunFolder] = {}
-    with storage.locked(folder := out):
+    with finishing(out, SWEEP_FORMAT) as folder:
         _record(folder, grid)
         for number, (name, settings) in enumerate(grid.runs.items(), start=1):
             log.info(f"Run {number} of {len(grid.runs)}: {name}")
@@ -139,13 +143,13 @@ def _sweep(out: Path, grid: Grid, data: ExperimentData) -> SweepResult:
             if not RUN_FORMAT.holds(run.path):
                 benchmark = Benchmark(data, settings)
                 layers = Layers().override("the sweep", settings.model_dump())
-                with storage.replacing(run.path, False, RUN_FORMAT) as draft:
+                with creating(run.path, overwrite=False) as draft:
                     benchmark.stage(benchmark.propose(grid.recipe, layers), RunFolder(draft))
             # From random weights, most strategies have no past and train the same first task.
             first_task = settings.model_dump_json(exclude={"strategy", "strategy_options"})
             shares = not (STRATEGIES[settings.strategy].changes_first_task or run.start_of(1))
             try:
-                with run.locked():
+                with locked(run.path):
                     finish(run, twin=twins.get(first_task) if shares else None)
             except Diverged as reason:
                 log.warning(f"{name} is left out of the table. {reason}")

@@ -16,6 +16,7 @@ from everlearn.data.dataset import Dataset, Reader, concatenate
 from everlearn.data.images import decode_image
 from everlearn.data.opening import Data, open_data
 from everlearn.encoders.loading import load
+from everlearn.encoders.versions import standing
 from everlearn.errors import EverlearnError
 from everlearn.ops.vote import nearest_others
 from everlearn.progress import log
@@ -40,7 +41,7 @@ def write_report(
     opened = [
         RunFolder.open(run)
         for folder in folders
-        for run in (sorted(folder.glob("runs/[!.]*")) if SWEEP_FORMAT.holds(folder) else [folder])
+        for run in (_runs_of(folder) if SWEEP_FORMAT.holds(folder) else [folder])
     ]
     path = folders[0] / "report.html" if out is None else as_path(out)
     storage.check_output(path, overwrite or out is None)
@@ -55,6 +56,10 @@ def write_report(
     ]
     storage.write_text(path, render_report(views))
     return path
+
+
+def _runs_of(sweep: Path) -> list[Path]:
+    return sorted(standing(sweep).glob("runs/[!.]*"))
 
 
 def _view(run: RunFolder, name: str, shown: Dataset | None) -> RunView:
