@@ -1,5 +1,6 @@
 import csv
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from everlearn import EverlearnError
 from everlearn.methods import METHODS
 from everlearn.runs.defaults import resolve
 from everlearn.runs.experiments import published_figure
+from everlearn.runs.fingerprint import fingerprint
 from everlearn.runs.tables import Cell, Spread, render_tables
 from everlearn.strategies import STRATEGIES
 from everlearn.training import loop
@@ -121,3 +123,49 @@ def test_a_sweep_survives_mistakes_and_a_diverging_run(tmp_path):
         sweep(TRAIN, strategy_options={"memory": 5})
     assert (tmp_path / "s/table.md").read_text() == result.table
     assert "simclr-finetune-0" in everlearn.report(tmp_path / "s").read_text()
+
+
+PLUGIN = """
+from everlearn.strategies.base import STRATEGIES, Strategy
+
+WEIGHT = {weight}  # {remark}
+
+def penalty(features):
+    return WEIGHT * features.float().square().mean()
+
+@STRATEGIES.register("mine")
+class Mine(Strategy):
+    changes_first_task = True
+
+    def loss(self, method, batch, outputs):
+        return dict(mine=penalty(outputs.features[0]))
+"""
+
+
+def test_a_repeated_sweep_reuses_only_runs_whose_code_is_unchanged(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(STRATEGIES, "_entries", dict(STRATEGIES._entries))
+
+    def sweep(weight, remark=""):
+        exec(PLUGIN.format(weight=weight, remark=remark), {"__name__": "plugin"})
+        return experiment(tmp_path / "s", strategy="finetune,mine").reused
+
+    assert sweep(1) == []
+    first = stored(tmp_path / "s/runs/simclr-mine-0", 2)
+    assert sweep(1, "a new comment") == ["simclr-finetune-0", "simclr-mine-0"]
+    assert "simclr-mine-0, reused" in capsys.readouterr().err
+    assert sweep(500) == ["simclr-finetune-0"]
+    alone = experiment(tmp_path / "alone", strategy="mine")
+    assert_same(stored(tmp_path / "s/runs/simclr-mine-0", 2), stored(alone.run, 2))
+    assert_same(stored(*tmp_path.glob("s/outdated/*"), 2), first)
+
+    grid = json.loads((path := tmp_path / "s/sweep.json").read_text())
+    del grid["code"]
+    path.write_text(json.dumps(grid | {"format_version": 1}))
+    assert len(sweep(500)) == 2
+    assert "changes to their code cannot be seen" in capsys.readouterr().err
+
+
+def test_a_fingerprint_follows_a_method_into_its_loss(monkeypatch):
+    before = {name: fingerprint(METHODS[name]) for name in ("simclr", "barlow")}
+    monkeypatch.setattr("everlearn.methods.simclr.simclr", lambda a, b, temperature: 0)
+    assert [fingerprint(METHODS[name]) == was for name, was in before.items()] == [False, True]

@@ -103,7 +103,10 @@ def any_run(result: Any) -> None:
     if hasattr(result, "settings"):
         print(result)
     elif hasattr(result, "cells"):
-        print(f"{result.table}\nSaved {', '.join(map(str, result.files))}")
+        print(result.table)
+        if result.reused:
+            print(f"Reused, not trained again: {plain(', '.join(result.reused))}")
+        print(f"Saved {', '.join(map(str, result.files))}")
     else:
         (experimented if hasattr(result, "accuracy_matrix") else trained)(result)
 

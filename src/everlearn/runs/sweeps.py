@@ -1,5 +1,6 @@
 """Sweeps: one experiment for each method, strategy and seed, and their table."""
 
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -10,9 +11,11 @@ from everlearn import storage
 from everlearn.data.opening import locate
 from everlearn.encoders.versions import REPLACEMENT, REPLACEMENTS, RUN_FORMAT, standing
 from everlearn.errors import Diverged, EverlearnError, UnsuitablePair
+from everlearn.methods import METHODS
 from everlearn.progress import log
 from everlearn.runs.defaults import Layers, given, resolve
 from everlearn.runs.experiments import Benchmark, ExperimentData
+from everlearn.runs.fingerprint import PYTHON, fingerprint
 from everlearn.runs.folder import RunFolder, creating, finishing, locked
 from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
 from everlearn.runs.tables import Cell, render_tables
@@ -25,8 +28,8 @@ from everlearn.training.learner import Learner
 SWEEP_FORMAT = Format(
     "everlearn sweep",
     "sweep.json",
-    version=1,
-    entries=("runs", "table.*", "report.html", *REPLACEMENTS),
+    version=2,
+    entries=("runs", "outdated", "table.*", "report.html", *REPLACEMENTS),
 )
 SWEPT = ("method", "strategy", "seed")
 OPTIONS = ("method_options", "strategy_options")
@@ -39,6 +42,8 @@ class Grid(Section):
     inputs: dict[str, str | None] | None
     """None if some of the data was in memory."""
     runs: dict[str, Settings]
+    code: dict[str, str] = {}  # noqa: RUF012 - pydantic copies defaults
+    """The fingerprint of the method and strategy that each run began with. Version 1 has none."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class SweepResult:
     files: list[Path]
     diverged: list[str]
     """Runs that are missing from the table."""
+    reused: list[str]
+    """Runs that were finished already, and were not trained again."""
 
 
 def combinations(options: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -136,10 +143,13 @@ def _sweep(out: Path, grid: Grid, data: ExperimentData) -> SweepResult:
     results: dict[str, ExperimentResult] = {}
     twins: dict[str, RunFolder] = {}
     with finishing(out, SWEEP_FORMAT) as folder:
-        _record(folder, grid)
+        unchecked, reused = _record(folder, grid), []
         for number, (name, settings) in enumerate(grid.runs.items(), start=1):
-            log.info(f"Run {number} of {len(grid.runs)}: {name}")
             run = RunFolder(folder / "runs" / name)
+            if RUN_FORMAT.holds(run.path) and run.is_finished(run.plan):
+                reused.append(name)
+            how = ", reused as it was finished earlier" * (name in reused)
+            log.info(f"Run {number} of {len(grid.runs)}: {name}{how}")
             if not RUN_FORMAT.holds(run.path):
                 benchmark = Benchmark(data, settings)
                 layers = Layers().override("the sweep", settings.model_dump())
@@ -154,7 +164,7 @@ def _sweep(out: Path, grid: Grid, data: ExperimentData) -> SweepResult:
             except Diverged as reason:
                 log.warning(f"{name} is left out of the table. {reason}")
                 continue
-            if shares:
+            if shares and name not in unchecked:
                 twins.setdefault(first_task, run)
             results[name] = experiment_result(run)
         if not results:
@@ -170,11 +180,14 @@ def _sweep(out: Path, grid: Grid, data: ExperimentData) -> SweepResult:
             storage.write_text(folder / f"table.{suffix}", text)
     files = [out / f"table.{suffix}" for suffix in tables]
     diverged = [name for name in grid.runs if name not in results]
-    return SweepResult(out, protocol, description, cells, tables["md"], files, diverged)
+    return SweepResult(out, protocol, description, cells, tables["md"], files, diverged, reused)
 
 
-def _record(folder: Path, grid: Grid) -> None:
-    """Store the grid. A sweep may gain runs, but one that exists must mean what it meant."""
+def _record(folder: Path, grid: Grid) -> list[str]:
+    """Store the grid. A sweep may gain runs, but one that exists must mean what it meant.
+
+    Runs whose code has changed are set aside. Return those whose code cannot be compared.
+    """
     before = Grid.parse(SWEEP_FORMAT.read(folder))
     begun = [name for name in before.runs if (folder / "runs" / name).exists()]
     if any(grid.runs.get(n) != before.runs[n] or before.inputs != grid.inputs for n in begun):
@@ -182,4 +195,21 @@ def _record(folder: Path, grid: Grid) -> None:
             f"{folder} holds a sweep with other data, settings or runs. To go on, repeat "
             "its command, to which you may add. Or choose another --out, or pass --overwrite."
         )
-    SWEEP_FORMAT.write(folder, grid.model_dump(mode="json"))
+    code = {n: fingerprint(METHODS[s.method], STRATEGIES[s.strategy]) for n, s in grid.runs.items()}
+    if unchecked := [name for name in begun if not before.code.get(name, "").startswith(PYTHON)]:
+        log.warning(
+            f"Another version of everlearn or Python began {', '.join(unchecked)}, so changes to "
+            "their code cannot be seen. They are kept; delete their folders to train them again."
+        )
+    for name in begun:
+        if name in unchecked:
+            code[name] = before.code.get(name, "")
+        elif before.code[name] != code[name]:
+            (outdated := folder / "outdated").mkdir(exist_ok=True)
+            aside = outdated / f"{name}-{uuid.uuid4().hex[:8]}"
+            (folder / "runs" / name).rename(aside)
+            log.warning(
+                f"The code of {name} has changed, so it runs again. It was moved to {aside}."
+            )
+    SWEEP_FORMAT.write(folder, grid.model_dump(mode="json") | {"code": code})
+    return unchecked
