@@ -1,12 +1,16 @@
 import numpy as np
 import pytest
+import torch
 from helpers import TINY, assert_same, make_images, stored
+from PIL import Image
 
 import everlearn
 from everlearn import EverlearnError
+from everlearn.data.scenarios import cut_into_tasks
 from everlearn.methods import METHODS
 from everlearn.runs.defaults import PACKAGED, resolve
 from everlearn.runs.folder import RunFolder
+from everlearn.training.learner import Learner
 
 TRAIN, TEST = make_images(6, 12, seed=0), make_images(6, 10, seed=1)
 
@@ -96,3 +100,17 @@ def test_widenets_recipe_stays_out_of_other_networks_recipes(tmp_path, photos):
     run = everlearn.train(photos, tmp_path / "run", **options).run
     everlearn.update(run, photos, strategy="cassle")
     assert RunFolder(run).plan.tasks[-1].settings.strategy_options["views"] == 1
+
+
+def test_the_untrained_network_is_scored_with_the_first_tasks_statistics(tmp_path, monkeypatch):
+    real, scored = Learner.encoder, []
+    monkeypatch.setattr(Learner, "encoder", lambda self: scored.append(self) or real(self))
+    everlearn.experiment("demo", TRAIN, TEST, tmp_path / "run", tasks=3, settings=TINY)
+    backbone = scored[0].method.backbone.cpu()
+    first_task = TRAIN[0][cut_into_tasks("class", TRAIN, TEST, 3, None).tasks == 0]
+    fit = backbone.architecture.preprocessing.fit
+    pixels = torch.from_numpy(np.stack([fit(Image.fromarray(image)) for image in first_task]))
+    convolution, norm = backbone.network[0][:2]
+    maps = convolution(backbone.normalise(pixels.permute(0, 3, 1, 2) / 255))
+    torch.testing.assert_close(norm.running_mean, maps.mean((0, 2, 3)), atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(norm.running_var, maps.var((0, 2, 3)), atol=1e-3, rtol=1e-3)

@@ -1,24 +1,29 @@
 """Score a version of an experiment on every task: one row of the accuracy matrix."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 
 from everlearn.data.splits import few_labels, strata
 from everlearn.evaluation.augmented import CROP_AND_FLIP, fit_augmented_probe
 from everlearn.evaluation.probes import Probe, describe, percent, percent_by_group
+from everlearn.hardware import seeded
 from everlearn.modalities.augmentation import Augmentation
 from everlearn.modalities.loader import Loader
 from everlearn.progress import log
 from everlearn.runs.folder import RunFolder
 from everlearn.runs.plan import Plan
-from everlearn.runs.staging import CANVAS, Staged
+from everlearn.runs.staging import CANVAS, PLAIN, Staged
 from everlearn.settings import Settings
 from everlearn.storage import read_json, write_json
 from everlearn.training.learner import Learner
+
+CALIBRATION_IMAGES, CALIBRATION_BATCH = 2048, 128
 
 Predictor = Callable[[np.ndarray, Tensor], np.ndarray]
 """Fits a probe on some of the training rows, and classifies test vectors with it."""
@@ -39,6 +44,8 @@ def score_version(run: RunFolder, plan: Plan, version: int, twin: RunFolder | No
     learner = Learner(settings, run.start_of(version + 1), plan.probe_classes(version))
     if version and learner.probe is not None:
         learner.load(run.version_folder(version), with_strategy=False)
+    if not run.start_of(version + 1):
+        _calibrate(learner.method.backbone, Staged.open(run.pending / "train"))
 
     def on(prefix: str, protocol: str) -> dict[str, Any]:
         train, test = (Staged.open(run.pending / f"{prefix}{part}") for part in ("train", "test"))
@@ -54,6 +61,16 @@ def score_version(run: RunFolder, plan: Plan, version: int, twin: RunFolder | No
     write_json(run.scores_path(version), scores)
     name = f"Version {version}" if version else "Before training"
     log.info(f"{name}: {np.mean(scores['accuracy']):.1f}% by {scores['description']}.")
+
+
+def _calibrate(backbone: nn.Module, train: Staged) -> None:
+    """Give random weights the first task's BatchNorm statistics, so that those count as no gain."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(train.versions == 1))
+    rows, source = rows[:CALIBRATION_IMAGES], train.source(PLAIN)
+    batches = np.array_split(rows, math.ceil(len(rows) / CALIBRATION_BATCH))
+    images = (source.take(batch).permute(0, 3, 1, 2) / 255 for batch in batches)
+    with seeded(0, device=source.device):  # dropout must not use up the caller's draws
+        update_bn(images, backbone.to(source.device))
 
 
 def _score(
