@@ -79,6 +79,6 @@ def _interrupt(number: int, frame: object) -> NoReturn:
 
 def _fail(message: str) -> NoReturn:
     print(f"Error: {plain(message)}", file=sys.stderr)
-    if "--json" in sys.argv and not display.is_follower():
+    if "--json" in sys.argv and display.is_rank_zero():
         print(json.dumps({"error": message}))
     sys.exit(2)

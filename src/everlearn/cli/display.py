@@ -1,4 +1,4 @@
-"""Results for people, or as JSON."""
+"""Print results for people, or as JSON."""
 
 import json
 import os
@@ -12,14 +12,14 @@ from rich.table import Table
 from everlearn.progress import plain
 
 
-def is_follower() -> bool:
-    """Under torchrun every process gets the result, and the first prints it."""
-    return "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0"
+def is_rank_zero() -> bool:
+    """Say whether to print. Under torchrun, every rank gets the result."""
+    return "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0"
 
 
 def show(verb: str, result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
     """Print a result. In JSON, one that has no fields goes under the name of its verb."""
-    if is_follower():
+    if not is_rank_zero():
         return
     if as_json:
         print(

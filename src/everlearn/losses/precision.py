@@ -1,3 +1,5 @@
+"""Keep losses accurate under mixed precision."""
+
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar

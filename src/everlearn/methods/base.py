@@ -117,11 +117,11 @@ def same_views(loss: PairLoss, first: Sequence[Tensor], second: Sequence[Tensor]
 def other_views(
     loss: Callable[[Tensor, Any], Tensor], students: Sequence[Tensor], targets: Sequence[Any]
 ) -> Tensor:
-    """The mean of each view against each large view's target but its own."""
+    """Average a loss of each view against each large view's target but its own."""
     large = list(enumerate(targets[:LARGE_VIEWS]))
     return mean([loss(s, t) for i, s in enumerate(students) for j, t in large if i != j])
 
 
 def pairs(views: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
-    """For a symmetric loss: each pair of views that has a large one."""
+    """List each pair of views that has a large one, for a symmetric loss."""
     return [(views[i], view) for i in range(LARGE_VIEWS) for view in views[i + 1 :]]

@@ -36,7 +36,7 @@ class MoCoV2Plus(Method):
         return {"contrastive": self.contrast(outputs.projections, self.queue.entries)}
 
     def contrast(self, queries: Sequence[Tensor], negatives: Tensor) -> Tensor:
-        """Against this step's keys, and the `negatives` of each key's view."""
+        """Make each query pick its key of this step from among that view's `negatives`."""
         return other_views(
             lambda query, target: info_nce(query, target[0], target[1], self.options.temperature),
             queries,

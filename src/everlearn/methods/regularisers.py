@@ -10,7 +10,7 @@ from everlearn.settings import NonNegative, Section
 
 
 def regularisers(projections: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Each term's mean over the views."""
+    """Compute the variance and covariance terms, each as a mean over the views."""
     variances, covariances = zip(*map(variance_and_covariance, projections), strict=True)
     return mean(variances), mean(covariances)
 

@@ -92,7 +92,7 @@ class Benchmark:
         for name, part in parts.items():
             versions = proposal.task_of_row if name == "train" else np.zeros_like(part.labels)
             staged = Staged(run.pending / name, part.labels, part.columns, versions)
-            readable[name], unread = staged.write(part.dataset, settings)
+            readable[name], unread = staged.write(part.dataset, settings, "train" in name)
             skipped += unread
             tested = set(cut.test.columns[readable["test"]].tolist())
             if untested := [n for column, n in enumerate(cut.column_names) if column not in tested]:

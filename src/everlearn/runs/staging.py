@@ -41,14 +41,13 @@ class Staged:
         labels, columns, versions = stored["tags"]
         return cls(folder, labels, columns, versions, stored.get("tokens"))
 
-    def write(self, dataset: Dataset, settings: Settings) -> tuple[list[int], list[Skipped]]:
-        """Decode `dataset`, whose rows these arrays describe. Return those kept, and the rest.
-
-        Only a training set gets the canvas, which is the larger part.
-        """
+    def write(
+        self, dataset: Dataset, settings: Settings, with_canvas: bool = True
+    ) -> tuple[list[int], list[Skipped]]:
+        """Decode `dataset`, whose rows these arrays describe. Return those kept, and the rest."""
         plain = architecture_of(settings).preprocessing
         renderings = {PLAIN: plain}
-        if self.folder.name.endswith("train"):
+        if with_canvas:
             size = Augmentation.of(settings).size
             side = int(np.clip(typical_side(dataset), size, size * LARGEST_CANVAS_RATIO))
             canvas = {"size": side, "resize": side, "squash": True}

@@ -1,4 +1,4 @@
-"""What a strategy is."""
+"""The base class of strategies, which keep earlier tasks from being forgotten."""
 
 from typing import Any, ClassVar
 
@@ -28,13 +28,13 @@ class Strategy(nn.Module):
 
     @classmethod
     def objection(cls, method: type[Method]) -> str | None:
-        """Why it makes no sense with a method, if it does not."""
+        """Say why the strategy cannot be used with a method, if it cannot."""
         fits = method.shares_weights or cls.suits_branches
         return None if fits else "it is defined for one network, not two branches"
 
     @classmethod
     def schedule(cls, tasks: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str], int]:
-        """The version that trains on each item (0: none), their names, and a factor on epochs."""
+        """Give each item's version (0: none), the versions' names, and a factor on epochs."""
         return tasks + 1, names, 1
 
     def __init__(self, method: Method, options: Any) -> None:
@@ -42,21 +42,21 @@ class Strategy(nn.Module):
         self.options = options
 
     def begin_task(self, method: Method, loader: Loader, has_past: bool) -> None:
-        """Called with the weights that the task starts from, and again on every resume."""
+        """Set up for a task, from its starting weights. It runs again on every resume."""
 
     def prepare(self, batch: Batch) -> Batch:
-        """The place for random draws and other work on the host, so that `loss` can compile."""
+        """Change a batch before its step. Make random draws here, so that `loss` can compile."""
         return batch
 
     def loss(self, method: Method, batch: Batch, outputs: Outputs) -> Terms:
-        """Terms to add to the method's own."""
+        """Compute terms to add to the method's loss."""
         return {}
 
     def after_step(self) -> None:
         """Change state that the backward pass had to see unchanged."""
 
     def end_task(self, method: Method, loader: Loader) -> None:
-        """The last look at the task's data."""
+        """Remember what later tasks will need, while this one's data is still at hand."""
 
 
 STRATEGIES = Registry[type[Strategy]]("strategy")

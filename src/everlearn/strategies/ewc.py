@@ -49,7 +49,7 @@ class EWC(Strategy):
         return {"consolidation": self.options.weight * (self.importance * drift.square()).sum()}
 
     def end_task(self, method: Method, loader: Loader) -> None:
-        """Importance is the mean squared gradient of a batch: these losses have none per image."""
+        """Weigh each parameter by its mean squared gradient a batch, as there is none an image."""
         device, before = loader.source.device, deepcopy(method.state_dict())
         loader = replace(loader, augmentation=loader.augmentation.full_size)
         self.importance *= self.options.decay

@@ -47,7 +47,7 @@ class LessForget(Distilling):
 
 @STRATEGIES.register("pod")
 class POD(LessForget):
-    """Douillard et al. 2020: so do the row and column profiles of each stage's maps."""
+    """Douillard et al. 2020: features, and each stage's row and column profiles, are kept."""
 
     class Options(LessForget.Options):
         spatial_weight: NonNegative = 5.0

@@ -14,7 +14,7 @@ from everlearn.strategies.base import Strategy
 
 
 class Distilling(Strategy):
-    """From the second task on, `distil` compares outputs with a frozen copy's.
+    """A strategy that compares outputs with a frozen copy's, from the second task on.
 
     The copy is rebuilt from the previous version, so it is never trained or saved.
     """
@@ -43,4 +43,5 @@ class Distilling(Strategy):
         return self.distil(method, outputs, past)
 
     def distil(self, method: Method, outputs: Outputs, past: Outputs) -> Terms:
+        """Compute the terms that hold `outputs` to the frozen copy's."""
         raise NotImplementedError

@@ -60,7 +60,7 @@ class PNR(CaSSLe):
             )
 
     def distil(self, method: Method, outputs: Outputs, past: Outputs) -> Terms:
-        """A term named as one of the method's own takes its place."""
+        """Compute PNR's terms. One named as a term of the method takes its place."""
         predicted, frozen = self.predict(outputs), past.projections
         if isinstance(method, SimCLR):
             own, term = self._simclr(method, outputs.projections, predicted, frozen)

@@ -1,1 +1,1 @@
-"""The loop, optimisers, and the run folder."""
+"""Train a network on one task: the learner, its step, the loop and the optimisers."""

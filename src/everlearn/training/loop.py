@@ -131,7 +131,7 @@ def fit(
 
 
 def _next_length(window: range, seconds: float) -> int:
-    """Up to the next multiple of WINDOW, or less if steps are too slow for timely checkpoints."""
+    """Size the next window: to a multiple of WINDOW, or less if checkpoints would come late."""
     affordable = max(1, int(LONGEST_WINDOW_SECONDS * len(window) / seconds))
     return min(affordable, WINDOW - window.stop % WINDOW)
 
@@ -139,7 +139,7 @@ def _next_length(window: range, seconds: float) -> int:
 def _run_window(
     trainer: Trainer, window: range, bad_steps: Collection[int], after_step: Callable[[int], None]
 ) -> tuple[dict[str, Any], str | None]:
-    """The window's line of metrics, and a message if the encoder has collapsed."""
+    """Take a window's steps. Return its metrics, and a message if the encoder has collapsed."""
     steps = [step for step in window if step not in bad_steps]
     record: dict[str, Any] = {
         "epoch": window.stop / trainer.loader.steps_per_epoch,

@@ -29,7 +29,7 @@ def peak_rate(settings: OptimizerSettings, batch_size: int) -> float:
 def learning_rate(
     settings: OptimizerSettings, step: int, steps_per_epoch: int, epochs: int, batch_size: int
 ) -> float:
-    """A line from `initial_lr` whose last tick is at the peak, then half a cosine to `final_lr`."""
+    """Give a step's rate: a linear warm-up to the peak, then half a cosine to `final_lr`."""
     peak = peak_rate(settings, batch_size)
     ticks_per_epoch = steps_per_epoch if settings.interval == "step" else 1
     tick, ticks = step * ticks_per_epoch // steps_per_epoch, epochs * ticks_per_epoch
@@ -130,7 +130,7 @@ def orthogonalised(wide: Tensor) -> Tensor:
 
 
 def build_optimizer(model: nn.Module, settings: OptimizerSettings) -> Optimizer:
-    """Each group has an `lr_scale`, and says whether its rate is `constant`."""
+    """Build the named optimiser. Each group has an `lr_scale`, and may be `constant`."""
     members: dict[tuple[RateRule, bool, bool], list[Tensor]] = {}
     for weight, rule in rate_rules(model).items():
         if weight.requires_grad:

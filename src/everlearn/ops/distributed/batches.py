@@ -1,4 +1,4 @@
-"""A batch shared between processes.
+"""Shard a batch between ranks, and join it again.
 
 Each runs the backbone on its own rows, and then gathers everyone's features. From there on, all
 compute the same thing on the whole batch, so no head, loss or queue knows about processes.

@@ -1,4 +1,4 @@
-"""Where this process stands among the others, and starting them on one machine."""
+"""Find this process's rank, and start the other ranks of one machine."""
 
 import os
 import socket
@@ -16,7 +16,7 @@ from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 
 MEETING = "EVERLEARN_MEETING"
-FOLLOWER = "from everlearn.ops.distributed.ranks import serve; serve()"
+WORKER = "from everlearn.ops.distributed.ranks import serve; serve()"
 MOST_ON_A_CPU = 64
 
 
@@ -39,7 +39,7 @@ def place_from_torchrun() -> Place | None:
 
 @contextmanager
 def launched(devices: int | None) -> Iterator[Place | None]:
-    """This process's place, or None if it is alone. With `devices`, it leads new processes."""
+    """Yield this process's place, or None if alone. With `devices`, start the other ranks."""
     place = place_from_torchrun()
     if place or devices in (None, 1):
         yield place
@@ -56,15 +56,15 @@ def launched(devices: int | None) -> Iterator[Place | None]:
             stack.callback(os.environ.pop, "GLOO_SOCKET_IFNAME")
         meeting = Path(stack.enter_context(TemporaryDirectory()), "meeting").as_uri()
         shared = {"WORLD_SIZE": devices, "OMP_NUM_THREADS": torch.get_num_threads()}
-        followers = []
+        workers = []
         for rank in range(1, devices):
             own = {**shared, MEETING: meeting, "RANK": rank, "LOCAL_RANK": rank}
             environment = os.environ | {name: str(value) for name, value in own.items()}
-            follower = subprocess.Popen(
-                [sys.executable, "-P", "-c", FOLLOWER], env=environment, stdout=subprocess.PIPE
+            worker = subprocess.Popen(
+                [sys.executable, "-P", "-c", WORKER], env=environment, stdout=subprocess.PIPE
             )
-            followers.append(stack.enter_context(follower))
-            stack.callback(follower.kill)
-        if not all(follower.stdout and follower.stdout.readline() for follower in followers):
+            workers.append(stack.enter_context(worker))
+            stack.callback(worker.kill)
+        if not all(worker.stdout and worker.stdout.readline() for worker in workers):
             raise EverlearnError("A process ended as it started. Check the memory, or use fewer.")
         yield Place(0, 0, devices, meeting)

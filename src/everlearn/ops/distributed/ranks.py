@@ -1,6 +1,6 @@
-"""The leader runs a verb as if alone, and calls the other processes in for the heavy parts.
+"""Run a verb on rank zero as if alone, and call the other ranks in for the heavy parts.
 
-So only the leader lists data, holds locks and writes, and no verb is written twice.
+So only rank zero lists data, holds locks and writes, and no verb is written twice.
 """
 
 import os
@@ -23,42 +23,42 @@ from everlearn.progress import log
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 
-LEADER = 0
-LONGEST_WAIT = timedelta(days=7)  # the others idle while the leader decodes or scores
+RANK_ZERO = 0
+LONGEST_WAIT = timedelta(days=7)  # the others idle while rank zero decodes or scores
 LOST_CONNECTION = ("gloo", "nccl", "connection")
 
 
 @dataclass
-class _Team:
-    members: int = 1
+class _World:
+    size: int = 1
     messages: Any = None
     """A process group for objects, on the CPU."""
     is_working: bool = False
 
 
-_team = _Team()
+_world = _World()
 
 
 def world_size() -> int:
     """How many processes will share the heavy parts."""
-    return _team.members
+    return _world.size
 
 
 def active_ranks() -> int:
     """How many are sharing the work at this moment."""
-    return _team.members if _team.is_working else 1
+    return _world.size if _world.is_working else 1
 
 
 def rank() -> int:
-    return dist.get_rank() if _team.is_working else LEADER
+    return dist.get_rank() if _world.is_working else RANK_ZERO
 
 
 def is_rank_zero() -> bool:
-    return rank() == LEADER
+    return rank() == RANK_ZERO
 
 
 def broadcast(value: Value) -> Value:
-    """The leader's value, in every working process."""
+    """Give every working rank the value that rank zero has."""
     return _broadcast(value) if active_ranks() > 1 else value
 
 
@@ -73,42 +73,46 @@ def on_rank_zero(verb: Callable[Arguments, Value]) -> Callable[Arguments, Value]
             if place is None:
                 return verb(*args, **kwargs)
             with _joined(place):
-                return _follow() if place.rank else _lead(lambda: verb(*args, **kwargs))
+                return (
+                    _take_jobs()
+                    if place.rank
+                    else _run_and_broadcast(lambda: verb(*args, **kwargs))
+                )
 
     return run
 
 
 @contextmanager
 def on_all_ranks(job: Callable[..., object], *arguments: Any) -> Iterator[None]:
-    """The others run `job` while the leader runs the body. Both must make the same exchanges."""
+    """The others run `job` while rank zero runs the body. Both must make the same exchanges."""
     if world_size() > 1:
         _broadcast(("job", (job, arguments)))
-        _team.is_working = True
+        _world.is_working = True
     try:
         yield
     except Diverged:  # all raise this at once; after any other error, the rest are not listening
-        _team.is_working = False
+        _world.is_working = False
         raise
-    _team.is_working = False
+    _world.is_working = False
 
 
 @contextmanager
 def unsharded() -> Iterator[None]:
     """Inside, nothing is shared, so the others need not do the same."""
-    was_working, _team.is_working = _team.is_working, False
+    was_working, _world.is_working = _world.is_working, False
     try:
         yield
     finally:
-        _team.is_working = was_working
+        _world.is_working = was_working
 
 
 def gather_streams(items: Iterable[Value]) -> list[Iterable[Value]]:
-    """For the leader, every process's items, received as they are read. The others send theirs."""
+    """Give rank zero every rank's items, received as they are read. The others send theirs."""
 
     def received(sender: int) -> Iterator[Value]:
         while True:
             box: list[Any] = [None]
-            dist.recv_object_list(box, sender, _team.messages)
+            dist.recv_object_list(box, sender, _world.messages)
             if box[0] is None:
                 return
             yield box[0]
@@ -116,20 +120,20 @@ def gather_streams(items: Iterable[Value]) -> list[Iterable[Value]]:
     if is_rank_zero():
         return [items, *map(received, range(1, active_ranks()))]
     for item in items:
-        dist.send_object_list([item], LEADER, _team.messages)
-    dist.send_object_list([None], LEADER, _team.messages)
+        dist.send_object_list([item], RANK_ZERO, _world.messages)
+    dist.send_object_list([None], RANK_ZERO, _world.messages)
     return []
 
 
 def serve() -> None:
-    """The whole life of a process that `devices` started. What the leader knows of, it reports."""
+    """Be one of the ranks that `devices` started. Rank zero reports the errors that it knows of."""
     place = place_from_torchrun()
     assert place is not None
-    print(flush=True)  # tells the leader that it has started
+    print(flush=True)  # tells rank zero that it has started
     try:
         with _joined(place):
-            _follow()
-    except (KeyboardInterrupt, LostProcess, _LeaderFailed):
+            _take_jobs()
+    except (KeyboardInterrupt, LostProcess, _RankZeroFailed):
         pass
     except (EverlearnError, OSError) as error:
         sys.exit(f"Error in process {place.rank}: {error}")
@@ -139,38 +143,38 @@ class LostProcess(EverlearnError):
     pass
 
 
-class _LeaderFailed(EverlearnError):
+class _RankZeroFailed(EverlearnError):
     pass
 
 
-def _lead(verb: Callable[[], Value]) -> Value:
+def _run_and_broadcast(verb: Callable[[], Value]) -> Value:
     try:
         result = verb()
     except (EverlearnError, OSError) as error:
-        if not _team.is_working:
+        if not _world.is_working:
             _broadcast(("error", str(error)))
         raise
     _broadcast(("result", result))
     return result
 
 
-def _follow() -> Any:
+def _take_jobs() -> Any:
     while True:
         kind, content = _broadcast(None)
         if kind == "result":
             return content
         if kind == "error":
-            raise _LeaderFailed(content)
+            raise _RankZeroFailed(content)
         job, arguments = content
-        _team.is_working = True
+        _world.is_working = True
         with suppress(Diverged):
             job(*arguments)
-        _team.is_working = False
+        _world.is_working = False
 
 
 def _broadcast(value: Any) -> Any:
     box = [value]
-    dist.broadcast_object_list(box, LEADER, _team.messages)
+    dist.broadcast_object_list(box, RANK_ZERO, _world.messages)
     return box[0]
 
 
@@ -188,8 +192,8 @@ def _joined(place: Place) -> Iterator[None]:
         if is_ours:
             backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
             dist.init_process_group(backend, place.meeting, world_size=place.size, rank=place.rank)
-        _team.messages = dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
-        _team.members = place.size
+        _world.messages = dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
+        _world.size = place.size
         yield
     except RuntimeError as error:  # gloo has no class of its own for a closed connection
         if not any(word in first_line(error).lower() for word in LOST_CONNECTION):
@@ -200,8 +204,8 @@ def _joined(place: Place) -> Iterator[None]:
             "them again; for training, with 'everlearn resume'."
         ) from error
     finally:
-        is_ours = is_ours and not (on_gpus and _team.is_working)  # NCCL would wait for the others
-        _team.members, _team.messages, _team.is_working = 1, None, False
+        is_ours = is_ours and not (on_gpus and _world.is_working)  # NCCL would wait for the others
+        _world.size, _world.messages, _world.is_working = 1, None, False
         log.setLevel(level)
         # Under torchrun, a script may call another verb, and a group cannot be made twice.
         if is_ours and dist.is_initialized() and "TORCHELASTIC_RUN_ID" not in os.environ:
