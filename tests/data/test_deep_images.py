@@ -146,7 +146,7 @@ def test_tiff_tags_are_honoured(encode):
 def test_a_tiff_is_known_without_its_suffix(tmp_path):
     (path := tmp_path / "scan").write_bytes(tiff(GREY / 7))
     assert is_image(path)
-    with pytest.raises(UnreadableItem):
+    with pytest.raises(UnreadableItem, match="truncated"):
         decode_image(path.read_bytes()[:2000])
 
 

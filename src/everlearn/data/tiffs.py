@@ -1,17 +1,20 @@
 """TIFF files, read as their tags say. Pillow knows only the plainest kinds."""
 
+import logging
 import math
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from everlearn.data.rasters import MOST_BANDS, Raster, opaque
-from everlearn.errors import UnreadableItem
+from everlearn.errors import UnreadableItem, first_line
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MOST_COMPARED = 2**26
 """The values in the largest stack that is read to see whether its pages are all alike."""
 MOST_VALUES = 2**30
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # `skipped` reports bad files
 
 
 class Tiff:
@@ -20,7 +23,7 @@ class Tiff:
     def __init__(self, file: BinaryIO) -> None:
         import tifffile
 
-        tiff = tifffile.TiffFile(file, name="image.tif")  # so that it looks for no other files
+        tiff = tifffile.TiffFile(file, _multifile=False)  # OME tags can name other files
         if not tiff.pages:
             raise UnreadableItem("the file is truncated or damaged")
         full = [s for s in tiff.series if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
@@ -37,7 +40,8 @@ class Tiff:
         page = self.page
         if len(self.series) > 1 or self.series[0].size != page.size or page.index:
             return False
-        if self.photometric in ("PALETTE", "SEPARATED", "YCBCR", "CIELAB"):
+        is_bilevel = page.bitspersample == 1 == page.samplesperpixel
+        if is_bilevel or self.photometric in ("PALETTE", "SEPARATED", "YCBCR", "CIELAB"):
             return True
         is_plain = (self.photometric, page.samplesperpixel) in (("MINISBLACK", 1), ("RGB", 3))
         return is_plain and page.dtype == np.uint8 and page.bitspersample == 8
@@ -75,9 +79,7 @@ class Tiff:
         order = [*frame_axes, axes.index("Y"), axes.index("X"), *band_axes]
         shape = (count // len(self.series), height, width, -1)
         first, *others = (
-            frame
-            for part in self.series
-            for frame in part.asarray(maxworkers=1).transpose(order).reshape(shape)
+            frame for part in self.series for frame in _read(part).transpose(order).reshape(shape)
         )
         if not all(np.array_equal(first, other, equal_nan=True) for other in others):
             raise many
@@ -96,3 +98,10 @@ class Tiff:
                 restored = restored.round().clip(max=np.iinfo(bands.dtype).max)
             colours = restored.astype(bands.dtype)
         return colours, alpha
+
+
+def _read(series: Any) -> np.ndarray:
+    try:
+        return series.asarray(maxworkers=1)
+    except (ValueError, RuntimeError) as error:
+        raise UnreadableItem(f"the file is truncated or damaged ({first_line(error)})") from None
