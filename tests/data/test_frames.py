@@ -59,6 +59,11 @@ def test_a_series_is_a_list(series):
     assert (texts(found), found.labels) == ({0: "one", 2: "three"}, ["1", "2", None])
 
 
+def test_numbers_that_json_cannot_hold_are_gaps():
+    table = pa.table({"text": ["a", "b", "c"], "x": pa.array([np.nan, np.inf, 0.5], pa.float32())})
+    assert open_data(table, "text").metadata["x"].to_pylist() == [None, None, 0.5]
+
+
 def test_a_hugging_face_dataset_gives_its_class_names(monkeypatch):
     class Dataset:
         def __init__(self):

@@ -97,6 +97,7 @@ FORMS = {
     "packed.zip": zipped({"in/t.csv": table(), "__MACOSX/in/._t.csv": "\0"}),
     "book.xlsx": workbook(first=[["Questions"], [], ["text", "label"], *ROWS], empty=[]),
     "book.ods": open_document([["text", "label"], *ROWS]),
+    "old mac.jsonl": "\r".join(json.dumps({"text": text, "label": label}) for text, label in ROWS),
     "lines.jsonl": "\n\n".join(json.dumps({"Text": text, "label": label}) for text, label in ROWS),
 }
 
@@ -168,6 +169,17 @@ def test_a_column_is_a_label_only_by_its_name(tmp_path, capsys):
     assert "text from 'text'; no labels" in capsys.readouterr().err
     assert read(tmp_path / "t.csv", label="date")[0] == [("hi", "2026-01-05")]
     assert "labels from 'date'" in capsys.readouterr().err
+
+
+def test_numbers_and_dates_are_never_guessed_to_be_the_text(tmp_path):
+    content = "question,day,n,label\nWhy?,2026-01-05,007,a\n"
+    assert read(tmp_path / "t.csv", content)[0] == [("Why?", "a")]
+    with pytest.raises(EverlearnError, match="no obvious text column"):
+        read(tmp_path / "t.csv", "day,label\n2026-01-05,a\n")
+
+
+def test_a_repeated_header_is_no_item(tmp_path):
+    assert read(tmp_path / "t.csv", table() * 2) == (ROWS * 2, ["the row repeats the header"])
 
 
 def test_ids_come_from_the_id_column(tmp_path):

@@ -69,6 +69,8 @@ def _open_rows(
     broken = {}
     filled = (row for row in rows if isinstance(row, UnreadableItem) or "".join(row).strip())
     for number, row in enumerate(filled):
+        if row == header.cells and len(lists) > 1:  # as when files are joined end to end
+            row = UnreadableItem("the row repeats the header")
         if isinstance(row, UnreadableItem):
             broken[number], row = row, ()
         for column, cell in zip_longest(header.cells, row):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,13 +14,19 @@ _DATE = r"\d{4}-\d\d-\d\d"
 _TIME = r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 SPELLINGS = {
     pa.int64(): _WHOLE,
-    pa.float64(): _WHOLE + r"(\.\d+)?([eE][-+]\d+)?",
+    pa.float64(): _WHOLE + r"(\.\d+)?([eE][-+]\d\d?)?",
     pa.bool_(): "(?i:true|false)",
     pa.date32(): _DATE,
     pa.timestamp("us"): f"{_DATE}({_TIME})?",
     pa.timestamp("us", "UTC"): rf"{_DATE}{_TIME}(Z|[-+]\d\d:?\d\d)",
 }
 GAPS = {"", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "None"}
+
+
+def has_words(cells: Iterable[str | None]) -> bool:
+    """Whether a CSV file's column holds anything but numbers, dates and the like."""
+    is_value = re.compile("|".join([*SPELLINGS.values(), r"\d+"])).fullmatch
+    return any(cell and cell.strip() not in GAPS and not is_value(cell.strip()) for cell in cells)
 
 
 def from_written(cells: Sequence[str | None]) -> pa.Array:
@@ -48,9 +54,11 @@ def from_arrow(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return from_arrow(column.cast(kind.value_type))
     if pa.types.is_timestamp(kind):
         return column.cast(pa.timestamp("us", kind.tz and "UTC"), safe=False)
+    if pa.types.is_floating(kind):  # JSON has no form for NaN or infinity
+        numbers = column.to_numpy(zero_copy_only=False).astype(np.float64)
+        return pa.array(numbers, mask=~np.isfinite(numbers))
     for is_kind, plain in (
         (pa.types.is_integer, pa.int64()),
-        (pa.types.is_floating, pa.float64()),
         (pa.types.is_decimal, pa.float64()),
         (pa.types.is_boolean, pa.bool_()),
         (pa.types.is_date, pa.date32()),

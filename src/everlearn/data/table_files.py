@@ -181,7 +181,7 @@ def _as_written(cell: Any) -> str:
 
 
 def _json_records(text: str) -> Iterator[dict[str, Any] | UnreadableItem]:
-    lines = text.split("\n")
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     if text.lstrip().startswith("["):
         with suppress(ValueError, RecursionError):
             lines = list(map(json.dumps, json.loads(text)))

@@ -56,7 +56,7 @@ class Table(ABC):
             return pa.table({name: self.array(name) for name in kept}) if kept else None
 
         ids = [f"{self.name}#{row}" if self.home else str(row) for row in range(self.length)]
-        if modality != "text" and self.kinds[roles.item] != "media":
+        if modality != "text" and self.kinds[roles.item] == "text":
             for row, item in enumerate(fetch(range(self.length))):
                 ids[row] = item if isinstance(item, str) else ids[row]
         own = self._as_labels(roles.id)
@@ -94,10 +94,18 @@ class ListTable(Table):
 
     def __post_init__(self) -> None:
         self.length = max(map(len, self.lists.values()), default=0)
-        self.kinds = {
-            name: "text" if self.is_written else _kind_of(values)
-            for name, values in self.lists.items()
-        }
+        self.kinds = {name: self._kind(values) for name, values in self.lists.items()}
+
+    def _kind(self, values: Sequence[Any]) -> Kind:
+        if self.is_written:
+            return "text" if metadata.has_words(values) else "other"
+        for value in values:
+            if isinstance(value, str | os.PathLike):
+                return "text"
+            is_picture = isinstance(value, Image) or getattr(value, "ndim", 0) > 1
+            if is_picture or isinstance(value, bytes) or is_media_record(value):
+                return "media"
+        return "other"
 
     @classmethod
     def of_records(
@@ -157,17 +165,6 @@ def _as_path(written: str, home: Path | None) -> str | UnreadableItem:
     if "\\" in written and not os.path.exists(os.path.join(home or "", written)):
         written = written.replace("\\", "/")  # written on Windows
     return os.path.normpath(os.path.join(home, written)) if home else written
-
-
-def _kind_of(values: Sequence[Any]) -> Kind:
-    for value in values:
-        if isinstance(value, str | os.PathLike):
-            return "text"
-        if isinstance(value, bytes | Image) or is_media_record(value):
-            return "media"
-        if getattr(value, "ndim", 0) > 1:
-            return "media"
-    return "other"
 
 
 def _describe(roles: Roles, modality: Modality, kept: Sequence[str]) -> str:
