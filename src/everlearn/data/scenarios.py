@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -96,16 +96,16 @@ def _by_domain(
             open_split(domains[name], "image", Columns(label=label_column), split).labelled()
             for name in names
         ]
-        is_glob = isinstance(given, str | os.PathLike)
-        whole = concatenate(parts, os.fspath(given) if is_glob else "the domains passed in")
-        wholes.append(replace(whole, location=locate(given) if is_glob else None))
+        pattern = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+        whole = concatenate(parts, pattern or "the domains passed in")
+        wholes.append(replace(whole, location=pattern and locate(pattern)))
         columns.append(np.repeat(np.arange(len(parts)), [len(part) for part in parts]))
     *labels, classes = _numbered(*wholes)
     known, unknown = map(Part, wholes, labels, columns)
     return Scenario(known, unknown, classes, known.columns, names, names)
 
 
-def _domains(data: Data) -> dict[str, Data]:
+def _domains(data: Any) -> dict[str, Data]:
     """A path is named by the first part in which it differs from the others."""
     domains = matches(os.fspath(data)) if isinstance(data, str | os.PathLike) else list(data)
     if all(isinstance(domain, str | os.PathLike) for domain in domains):

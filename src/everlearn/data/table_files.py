@@ -187,7 +187,7 @@ def _json_records(text: str) -> Iterator[dict[str, Any] | UnreadableItem]:
             lines = list(map(json.dumps, json.loads(text)))
     for number, line in enumerate(lines, start=1):
         if line.strip():
-            record = None
+            record: Any = None
             with suppress(ValueError, RecursionError):
                 record = json.loads(line)
             is_object = isinstance(record, dict)
