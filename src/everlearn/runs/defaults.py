@@ -214,14 +214,15 @@ def for_network(layers: Layers, typical_side: int, device: torch.device) -> Laye
     layers = layers.fill("the device", {"backbone": BACKBONE[kind]})
     backbone, size = str(layers.settings.backbone), layers.settings.image_size
     if is_pretrained(backbone):
-        config, own, patch, takes_any_size = describe_pretrained(backbone)
-        size = size or own.size
+        model = describe_pretrained(backbone)
+        own, size = model.preprocessing, size or model.preprocessing.size
         resizing = own.model_dump(exclude={"size", "resize", "mean", "std"})
         chosen = {"image_size": size, "test_resize": round(size * own.resize / own.size)}
-        chosen |= {"mean": own.mean, "std": own.std, **flatten({"resizing": resizing})}
-        layers = layers.fill("the model", chosen).override("the model", {"backbone_config": config})
-        if kind == "cpu" and takes_any_size and size > ADAPTING_VIEW:
-            whole_patches = ADAPTING_VIEW + -ADAPTING_VIEW % (patch or 1)
+        pixels = flatten({"mean": own.mean, "std": own.std, "resizing": resizing})
+        layers = layers.fill("the model", chosen | pixels)
+        layers = layers.override("the model", {"backbone_config": model.config})
+        if kind == "cpu" and model.takes_any_size and size > ADAPTING_VIEW:
+            whole_patches = ADAPTING_VIEW + -ADAPTING_VIEW % (model.patch or 1)
             layers = layers.fill("the device", {"views.size": whole_patches})
     else:
         size = size or min(LARGEST_SIZE[kind], max(32, typical_side // 32 * 32))
