@@ -95,3 +95,10 @@ def test_an_update_is_gentle_once_its_images_are_unlike_the_past(tmp_path):
     everlearn.update(run, unlike(64, 4), settings={"freeze_statistics": False})
     means = [stored(run, version)["0.1.running_mean"] for version in range(1, 6)]
     assert [torch.equal(a, b) for a, b in pairwise(means)] == [False, True, True, False]
+
+
+def test_an_unreadable_frame_does_not_move_a_streams_cut(tmp_path, run):
+    frames = [*like(80, 2), *unlike(96, 3)]
+    frames.insert(10, tmp_path / "gone.png")
+    result = everlearn.update(shutil.copytree(run, tmp_path / "run"), frames, stream=True, epochs=1)
+    assert ([added.images for added in result.added], len(result.skipped)) == ([80, 96], 1)
