@@ -1,6 +1,20 @@
 """The errors a user can act on. Anything else that is raised is a fault of ours."""
 
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
+
+REMEDIES = {
+    **dict.fromkeys(
+        (errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Make more free space there, then try again."
+    ),
+    **dict.fromkeys(
+        (errno.EACCES, errno.EPERM, errno.EROFS), "Check the permissions, or choose another place."
+    ),
+}
 
 
 class EverlearnError(Exception):
@@ -29,6 +43,22 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Whether memory ran out. torch says so only in words, which differ between systems."""
     signs = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Report a full disk or a denied write as the user's to mend."""
+    try:
+        yield
+    except EverlearnError:
+        raise
+    except Exception as error:
+        # Libraries wrap the system's error in types of their own, but keep its words.
+        code = next((code for code in REMEDIES if os.strerror(code) in str(error)), None)
+        if code is None:
+            raise
+        cause = first_line(error)
+        raise EverlearnError(f"Could not write {target} ({cause}). {REMEDIES[code]}") from error
 
 
 def require(extra: str, *modules: str) -> None:

@@ -1,6 +1,5 @@
 """Atomic writes and versioned files. Nothing written here needs unpickling."""
 
-import errno
 import glob
 import json
 import os
@@ -18,7 +17,7 @@ import safetensors.numpy
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from everlearn.errors import EverlearnError, first_line
+from everlearn.errors import EverlearnError, first_line, writing
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,31 +27,6 @@ PARTIAL = ".partial"
 LOCK = ".lock"
 LITTER = (LOCK, f".*{PARTIAL}", ".tmp??????", ".ds_store", "._*", "thumbs.db", "desktop.ini")
 """What interrupted writes and file browsers leave behind."""
-REMEDIES = {
-    **dict.fromkeys(
-        (errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Make more free space there, then try again."
-    ),
-    **dict.fromkeys(
-        (errno.EACCES, errno.EPERM, errno.EROFS), "Check the permissions, or choose another place."
-    ),
-}
-
-
-@contextmanager
-def writing(target: Path) -> Iterator[None]:
-    """Report a full disk or a denied write as the user's to mend."""
-    try:
-        yield
-    except EverlearnError:
-        raise
-    except Exception as error:
-        # Libraries wrap the system's error in types of their own, but keep its words.
-        code = next((code for code in REMEDIES if os.strerror(code) in str(error)), None)
-        if code is None:
-            raise
-        name = getattr(error, "filename", None)
-        cause = os.strerror(code) + (f": {name}" if name and PARTIAL not in str(name) else "")
-        raise EverlearnError(f"Could not write {target} ({cause}). {REMEDIES[code]}") from error
 
 
 @contextmanager

@@ -80,3 +80,10 @@ def test_an_interrupted_sweep_leaves_the_old_table(tmp_path, other_photos, monke
     result = everlearn.resume(tmp_path / "s")
     assert result.files[0].read_text() == result.table
     assert sorted(run.name[-1] for run in tmp_path.glob("s/runs/*")) == ["2", "3"]
+
+
+@pytest.mark.parametrize("name", [".notes", "versions/notes.txt", "versions/1/plot.png"])
+def test_a_users_file_inside_a_run_is_never_deleted(old, name):
+    (old / name).write_text("mine")
+    with pytest.raises(EverlearnError, match=f"also holds '{name}'"):
+        everlearn.train(IMAGES, old, settings=TINY, overwrite=True)

@@ -15,7 +15,8 @@ RUN_FORMAT = Format(
     version=1,
     entries=(
         *("settings.yaml", "metrics.jsonl", "report.html"),
-        *("versions", "scores", "pending", "tensorboard", *REPLACEMENTS),
+        *("versions/*/*.json", "versions/*/*.safetensors"),
+        *("scores/*.json", "pending", "tensorboard", *REPLACEMENTS),
     ),
 )
 

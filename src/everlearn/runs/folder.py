@@ -159,7 +159,8 @@ def discard(folder: Path) -> None:
 
 def _move_in(path: Path, kind: Format) -> None:
     """Put the finished replacement in place. It stays whole to the end, so this can be repeated."""
-    for old in {entry for pattern in kind.entries for entry in path.glob(pattern)}:
+    tops = {pattern.partition("/")[0] for pattern in kind.entries}
+    for old in {entry for pattern in tops for entry in path.glob(pattern)}:
         if old.name != REPLACED:
             storage.remove(old)
     for new in (path / REPLACED).glob("[!.]*"):

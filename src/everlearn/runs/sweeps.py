@@ -29,7 +29,14 @@ SWEEP_FORMAT = Format(
     "everlearn sweep",
     "sweep.json",
     version=2,
-    entries=("runs", "outdated", "table.*", "report.html", *REPLACEMENTS),
+    entries=(
+        *("table.*", "report.html", *REPLACEMENTS),
+        *(
+            f"{place}/*/{entry}"
+            for place in ("runs", "outdated")
+            for entry in (RUN_FORMAT.filename, *RUN_FORMAT.entries)
+        ),
+    ),
 )
 SWEPT = ("method", "strategy", "seed")
 OPTIONS = ("method_options", "strategy_options")
