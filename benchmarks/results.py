@@ -12,16 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from everlearn.encoders.blocks import BlockEncoder
+from everlearn.models.network import OWN
 
 from everlearn import storage
 from everlearn.boosting.boost import SAMPLE, TRIAL_PASSES, view_counts
 from everlearn.boosting.selection import PLAIN, Recipe, Search, label_free_recipe
 from everlearn.data.opening import open_data
 from everlearn.data.splits import class_names, class_numbers, first_of_each_class, stratified
-from everlearn.encoders.blocks import BlockEncoder
 from everlearn.encoders.loading import load_network
 from everlearn.evaluation.probes import Probe, percent
-from everlearn.models.network import OWN
 from everlearn.settings import Vote
 
 SHOTS = 5

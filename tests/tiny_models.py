@@ -16,6 +16,7 @@ SIZES = {
 }
 VISION = SIZES | {"image_size": 32, "patch_size": 8}
 TEXT = SIZES | {"vocab_size": 64, "max_position_embeddings": 42, "initializer_range": 0.2}
+SQUARE = {"height": 32, "width": 32}
 CROP = {"size": {"shortest_edge": 37}, "crop_size": {"height": 32, "width": 32}}
 
 
@@ -45,6 +46,13 @@ FAMILIES = {
         hf.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1], layer_type="basic"),
         hf.ConvNextImageProcessor(size={"shortest_edge": 32}),
     ),
+    "vit_msn": lambda: (hf.ViTMSNConfig(**VISION), hf.ViTImageProcessor(size=SQUARE)),
+    "dinov3": lambda: (hf.DINOv3ViTConfig(**VISION), hf.DINOv3ViTImageProcessor(size=SQUARE)),
+    "beit": lambda: (hf.BeitConfig(**VISION), hf.BeitImageProcessor(size=SQUARE)),
+    "siglip": lambda: (
+        hf.SiglipConfig(vision_config=VISION, text_config=TEXT),
+        hf.SiglipImageProcessor(size=SQUARE),
+    ),
     "bert": lambda: (hf.BertConfig(**TEXT), tokenizer()),
     "roberta": lambda: (hf.RobertaConfig(**TEXT), tokenizer()),
     "mpnet": lambda: (hf.MPNetConfig(**TEXT), tokenizer()),
@@ -60,6 +68,10 @@ FAMILIES = {
         hf.Wav2Vec2Config(**SIZES, conv_dim=(8,) * 7, num_conv_pos_embeddings=16),
         hf.Wav2Vec2FeatureExtractor(),
     ),
+    "wavlm": lambda: (
+        hf.WavLMConfig(**SIZES, conv_dim=(8,) * 7, num_conv_pos_embeddings=16),
+        hf.Wav2Vec2FeatureExtractor(),
+    ),
     "whisper": lambda: (whisper_config(), hf.WhisperFeatureExtractor(chunk_length=1)),
     "ast": lambda: (
         hf.ASTConfig(**SIZES, max_length=64, num_mel_bins=32),
@@ -68,10 +80,67 @@ FAMILIES = {
 }
 
 
+WIDER = {"height": 64, "width": 64}
+CLAP = {
+    "spec_size": 64,
+    "num_mel_bins": 16,
+    "window_size": 4,
+    "patch_embeds_hidden_size": 8,
+    "hidden_size": 16,
+    "depths": [1, 1],
+    "num_attention_heads": [2, 2],
+}
+CLAP_INPUT = {"feature_size": 16, "max_length_s": 1, "truncation": "rand_trunc"}
+
+OTHER_FAMILIES = {
+    "deit": lambda: (
+        hf.DeiTConfig(**VISION),
+        hf.DeiTImageProcessor(size={"height": 37, "width": 37}, crop_size=SQUARE),
+    ),
+    "ijepa": lambda: (hf.IJepaConfig(**VISION), hf.ViTImageProcessor(size=SQUARE)),
+    "convnext": lambda: (
+        hf.ConvNextConfig(num_stages=2, hidden_sizes=[8, 16], depths=[1, 1], initializer_range=0.2),
+        hf.ConvNextImageProcessor(size={"shortest_edge": 32}),
+    ),
+    "swin": lambda: (
+        hf.SwinConfig(image_size=32, embed_dim=8, depths=[1, 1], num_heads=[2, 2], window_size=4),
+        hf.ViTImageProcessor(size=SQUARE),
+    ),
+    "efficientnet": lambda: (
+        hf.EfficientNetConfig(width_coefficient=0.1, depth_coefficient=0.1, hidden_dim=128),
+        hf.EfficientNetImageProcessor(size=WIDER, rescale_offset=True),
+    ),
+    "levit": lambda: (
+        hf.LevitConfig(image_size=64, hidden_sizes=[16, 32, 48], depths=[1, 1, 1], key_dim=[8] * 3),
+        hf.LevitImageProcessor(size={"shortest_edge": 64}, crop_size=WIDER),
+    ),
+    "mobilevit": lambda: (
+        hf.MobileViTConfig(hidden_sizes=[8] * 3, neck_hidden_sizes=[8] * 7, num_attention_heads=2),
+        hf.MobileViTImageProcessor(size={"shortest_edge": 72}, crop_size=WIDER),
+    ),
+    "hubert": lambda: (
+        hf.HubertConfig(**SIZES, conv_dim=(8,) * 7, num_conv_pos_embeddings=16),
+        hf.Wav2Vec2FeatureExtractor(),
+    ),
+    "clap": lambda: (
+        hf.ClapConfig(audio_config=CLAP, text_config=TEXT, projection_dim=12),
+        hf.ClapFeatureExtractor(**CLAP_INPUT),
+    ),
+}
+"""Those whose plain vectors alone are tested."""
+
+
 def save_family(name, folder):
     torch.manual_seed(0)
-    config, processor = FAMILIES[name]()
-    hf.AutoModel.from_config(config).save_pretrained(folder)
+    config, processor = (FAMILIES | OTHER_FAMILIES)[name]()
+    model = hf.AutoModel.from_config(config)
+    if name in ("efficientnet", "mobilevit", "levit"):  # or their signal dies away
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d | torch.nn.BatchNorm1d):
+                layer.reset_parameters()
+                layer.momentum = 1.0
+        model.train()(torch.randn(16, 3, 64, 64))
+    model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return folder
 

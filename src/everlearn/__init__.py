@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from everlearn.data.columns import Columns
     from everlearn.data.opening import Data
     from everlearn.encoders.embed import EmbedResult
+    from everlearn.encoders.encoder import Encoder
     from everlearn.encoders.export import ExportResult
-    from everlearn.encoders.loading import Encoder
     from everlearn.evaluation.evaluate import Evaluation
     from everlearn.indexing.folder import Index
     from everlearn.indexing.querying import ClassifyResult, ClusterResult, SearchResult

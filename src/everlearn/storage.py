@@ -1,6 +1,7 @@
 """Atomic writes and versioned files. Nothing written here needs unpickling."""
 
 import glob
+import hashlib
 import json
 import os
 import shutil
@@ -80,15 +81,15 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def link(file: PathLike, copy: PathLike) -> None:
+    """Copy a file that never changes. On one file system, that takes no space."""
+    try:
+        os.link(file, copy)
+    except OSError:
+        shutil.copyfile(file, copy)
+
+
 def link_tree(folder: Path, copy: Path) -> None:
-    """Copy a folder whose files never change. On one file system, that takes no space."""
-
-    def link(file: str, to: str) -> None:
-        try:
-            os.link(file, to)
-        except OSError:
-            shutil.copyfile(file, to)
-
     shutil.copytree(folder, copy, copy_function=link)
 
 
@@ -207,6 +208,10 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         return safetensors.numpy.load(path.read_bytes())
     except (SafetensorError, FileNotFoundError) as error:
         raise damaged(path, error) from error
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode(errors="backslashreplace")).hexdigest()[:32]
 
 
 def under(prefix: str, tensors: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:

@@ -17,7 +17,7 @@ from torch import nn
 import everlearn
 from everlearn import EverlearnError
 from everlearn.boosting.selection import PLAIN, Search, label_free_recipe
-from everlearn.ops.projection import paper_pca, whitening, whitening_axes
+from everlearn.boosting.whitening import paper_pca, whitening, whitening_axes
 from everlearn.ops.vote import nearest_others
 
 TRAIN, TEST = make_texts(6, 40, seed=0), make_texts(6, 20, seed=1)

@@ -7,17 +7,18 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
+from everlearn.encoders.folders import with_blocks
+from everlearn.gradients.features import gradients_for
+from everlearn.gradients.views import delete_words, grid_crops, noise_and_shift
+from everlearn.models.architecture import OWN
 from tiny_models import FAMILIES, items_for
 from torch import nn
 
 import everlearn
 from everlearn.data.opening import open_data
-from everlearn.encoders.blocks import BlockEncoder, gradients_for
 from everlearn.gradients.engine import Factors, Trace
 from everlearn.gradients.objectives import OBJECTIVES
 from everlearn.gradients.sketch import Sketch
-from everlearn.modalities.views import delete_words, grid_crops, noise_and_shift
-from everlearn.models.network import OWN
 
 pytestmark = pytest.mark.usefixtures("float32")
 
@@ -45,10 +46,12 @@ def open_encoder(model_folder, run):
 
 def autograd_gradient(encoder, objective, views):
     """Through the whole network, a view at a time, with no hook and no padding."""
-    weights = list(encoder.layer.requires_grad_().parameters())
-    embeddings = torch.cat([encoder.forward([view]).embedding for view in views])
+    runtime = encoder.network.eager
+    weights = list(runtime.layer.requires_grad_().parameters())
+    batches = [torch.from_numpy(encoder.inputs.collate([view])) for view in views]
+    embeddings = torch.cat([runtime.backbone(batch) for batch in batches])
     parts = torch.autograd.grad(objective.loss(embeddings[None]), weights)
-    encoder.layer.requires_grad_(False)
+    runtime.layer.requires_grad_(False)
     return torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
 
 
@@ -62,21 +65,21 @@ def sketch_of(sketch, gradient):
 def test_batched_features_equal_autograd_one_sample_at_a_time(open_encoder, family):
     encoder = open_encoder(family)
     items = items_for(encoder.modality, 3)
-    blocks = BlockEncoder(encoder, gradients_for(encoder), seed=0)
-    blocks.remember_negatives(open_data(items, encoder.modality))
-    found = blocks.split(torch.from_numpy(blocks.encode(items)))
-    for (name, objective), row in itertools.product(blocks.objectives.items(), (0, 2)):
+    blocks = with_blocks(encoder, gradients_for(encoder.modality))
+    blocks.gradients.remember_negatives(open_data(items, encoder.modality))
+    found = dict(zip(blocks.blocks, torch.from_numpy(blocks.encode(items)).split(blocks.widths, 1), strict=True))
+    for (name, objective), row in itertools.product(blocks.gradients.objectives.items(), (0, 2)):
         prepared = blocks.prepare(items[row])
-        views = objective.views_of(prepared.content, prepared.sample)
-        expected = sketch_of(blocks.state["sketch"], autograd_gradient(encoder, objective, views))
+        views = objective.views_of(prepared.contents[0], prepared.samples[0])
+        expected = sketch_of(blocks.gradients.sketch, autograd_gradient(encoder, objective, views))
         assert (found[name][row] - expected.cpu() / expected.norm().item()).norm() < 0.01, name
 
 
 def test_the_factors_are_the_exact_gradient(open_encoder):
     encoder = open_encoder("bert")
-    objective = OBJECTIVES["kl"](encoder).to(encoder.device)
-    samples = [encoder.prepare(text) for text in items_for("text")]
-    trace = Trace(encoder, samples, [OWN])
+    objective = OBJECTIVES["kl"](encoder).to(encoder.network.eager.device)
+    samples = [encoder.inputs.preprocess(text) for text in items_for("text")]
+    trace = Trace(encoder.network.eager, samples, [OWN])
     (factors,) = trace.factors(objective.loss(trace.pooled[OWN][:, None]))
     gradients = factors.deltas.mT @ F.pad(factors.inputs, (0, 1), value=1)
     for position, gradient in zip(factors.positions, gradients, strict=True):
@@ -84,12 +87,13 @@ def test_the_factors_are_the_exact_gradient(open_encoder):
         assert (gradient - expected).norm() < 1e-3 * expected.norm()
 
 
-@pytest.mark.parametrize("family", [*sorted(FAMILIES.keys() - {"resnet"}), "timm vit"])
+@pytest.mark.parametrize("family", [*sorted(FAMILIES.keys() - {"resnet", "wavlm", "dinov3"}), "timm vit"])
 def test_the_layer_is_the_last_attention_output(open_encoder, family):
-    encoder = open_encoder(family)
-    (name,) = (n for n, module in encoder.blocks[-1].named_modules() if module is encoder.layer)
-    products = [n for n, m in encoder.blocks[-1].named_modules() if isinstance(m, nn.Linear)]
-    assert products.index(name) == len(products) - 3  # only the two loader-forward layers follow
+    runtime = open_encoder(family).network.eager
+    last = runtime.backbone.stages[-1]
+    (name,) = (n for n, module in last.named_modules() if module is runtime.layer)
+    products = [n for n, m in last.named_modules() if isinstance(m, nn.Linear)]
+    assert products.index(name) == len(products) - 3  # only the two feed-forward layers follow
 
 
 @pytest.mark.parametrize("inputs", [96, 900])

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from everlearn.models.images import ImageEncoder
 from helpers import command, make_images, write_images
 from PIL import Image
 from sklearn.metrics.pairwise import cosine_similarity
@@ -16,7 +17,6 @@ from everlearn import EverlearnError
 from everlearn.data.opening import open_data
 from everlearn.indexing import adding, searching, store
 from everlearn.indexing.folder import Index
-from everlearn.models.images import ImageEncoder
 
 HOSTILE = "x') OR ('1'='1 \\ \"%"
 

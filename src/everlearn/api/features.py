@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from everlearn.boosting.boost import BoostResult
     from everlearn.data.opening import Data
     from everlearn.encoders.embed import EmbedResult
+    from everlearn.encoders.encoder import Encoder
     from everlearn.encoders.export import ExportResult
-    from everlearn.encoders.loading import Encoder, Model
+    from everlearn.encoders.loading import Model
     from everlearn.evaluation.evaluate import Evaluation
     from everlearn.segmentation.segment import SegmentResult
     from everlearn.storage import PathLike
@@ -22,6 +23,7 @@ def load(
     preprocessing: Any = None,
     backbone: Model | None = None,
     branch: int | None = None,
+    truncate: bool = False,
 ) -> Encoder:
     """Open an encoder, whose `encode` turns images, texts or clips into vectors.
 
@@ -31,6 +33,7 @@ def load(
         preprocessing: How a module's inputs are prepared.
         backbone: Stands in for a boosted encoder's model, if that has moved or was a module.
         branch: 1 or 2: one side of a two-branch run, with vectors in the space that the two share.
+        truncate: Read only the start of a long text or clip, and the centre of a long image.
     """
     if branch is not None:
         from everlearn.runs.run import load_branch
@@ -38,7 +41,9 @@ def load(
         return load_branch(model, branch)
     from everlearn.encoders.loading import load
 
-    return load(model, layer=layer, preprocessing=preprocessing, backbone=backbone)
+    return load(
+        model, layer=layer, preprocessing=preprocessing, backbone=backbone, truncate=truncate
+    )
 
 
 def embed(
@@ -47,6 +52,7 @@ def embed(
     out: PathLike,
     *,
     branch: int | None = None,
+    truncate: bool = False,
     devices: int | None = None,
     text_column: str | None = None,
     overwrite: bool = False,
@@ -58,6 +64,7 @@ def embed(
         data: A folder, Parquet files or a quoted glob, a table, or 'cifar100'.
         out: A .npy or .parquet file.
         branch: 1 or 2: the side of a two-branch run to use.
+        truncate: Read only the start of a long text or clip, and the centre of a long image.
         devices: Share the work between this many GPUs of this machine.
         text_column: A table's column of texts.
         overwrite: Replace an existing file.
@@ -66,7 +73,7 @@ def embed(
 
     from everlearn.encoders.embed import embed
 
-    opener = partial(load, model, branch=branch)  # every process loads its own
+    opener = partial(load, model, branch=branch, truncate=truncate)  # every process loads its own
     return embed(opener, data, out, devices=devices, text_column=text_column, overwrite=overwrite)
 
 

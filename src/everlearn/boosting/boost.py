@@ -1,10 +1,11 @@
 """boost: better vectors from a frozen encoder."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
+import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
@@ -15,13 +16,14 @@ from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Reader, Skipped, warn_of_skipped
 from everlearn.data.opening import Data, open_data
 from everlearn.data.splits import class_names, class_numbers, stratified
-from everlearn.encoders.blocks import BlockEncoder, gradients_for
-from everlearn.encoders.boosted import BOOSTED_FORMAT, BoostedEncoder
-from everlearn.encoders.loading import Model, load_network
+from everlearn.encoders.encoder import Encoder
+from everlearn.encoders.folders import BOOSTED_FORMAT, save_encoder, with_blocks
+from everlearn.encoders.loading import Model, load
 from everlearn.errors import EverlearnError
+from everlearn.gradients.features import gradients_for
 from everlearn.gradients.objectives import OBJECTIVES
 from everlearn.hardware import seeded
-from everlearn.models.network import OWN, NetworkEncoder
+from everlearn.models.architecture import OWN
 from everlearn.progress import log
 from everlearn.registry import unknown_name
 from everlearn.settings import Section, Seed
@@ -74,33 +76,35 @@ def boost(
     Limits.parse({"sample": sample, "trial_passes": trial_passes, "seed": seed})
     folder = as_path(out)
     storage.check_output(folder, overwrite, BOOSTED_FORMAT)
-    backbone = load_network(model, layer)
+    backbone = load(model, layer=layer)
     recipe = named_recipe(features, backbone)
-    label_free = label_free_recipe(backbone.modality, backbone.poolings)
+    label_free = label_free_recipe(backbone.modality, list(backbone.network.profile.poolings))
     whole = open_data(data, backbone.modality, Columns(text_column, label_column))
     is_search = recipe is None and _has_labels_to_choose_by(whole)
     chosen = _sampled(whole, sample, seed, by_label=is_search)
 
     if is_search:
         names = [
-            *backbone.poolings,
+            *list(backbone.network.profile.poolings),
             *(n for n, views in view_counts(backbone).items() if not views),
         ]
     else:
         names = list((recipe or label_free).blocks)
-    encoder = BlockEncoder(backbone, names, seed)
-    encoder.remember_negatives(whole)
+    encoder = with_blocks(backbone, names, seed)
+    if encoder.gradients:
+        encoder.gradients.remember_negatives(whole)
     embedded = encoder.embed_all(chosen)
     warn_of_skipped(embedded.skipped)
-    chosen, blocks = chosen.select(embedded.rows), encoder.split(embedded.vectors)
+    chosen, blocks = chosen.select(embedded.rows), _split(encoder, embedded.vectors)
 
     candidates: list[Candidate] = []
     if is_search:
         recipe, candidates = search_recipe(backbone, chosen, blocks, trial_passes, seed)
-        encoder = BlockEncoder(backbone, recipe.blocks, seed)
-        encoder.remember_negatives(whole)
+        encoder = with_blocks(backbone, recipe.blocks, seed)
+        if encoder.gradients:
+            encoder.gradients.remember_negatives(whole)
         if not set(recipe.blocks) <= set(blocks):
-            blocks = encoder.split(encoder.embed_all(chosen).vectors)
+            blocks = _split(encoder, encoder.embed_all(chosen).vectors)
     elif recipe is None:
         recipe = label_free
         if len(chosen) < LEAST_TO_WHITEN:
@@ -108,59 +112,62 @@ def boost(
                 f"--features auto needs at least {LEAST_TO_WHITEN} items. Add more."
             )
 
-    boosted = BoostedEncoder(encoder, recipe.fit(blocks), recipe.vote)
+    boosted = replace(encoder, projection=recipe.fit(blocks), vote=recipe.vote)
     width = _checked_width(boosted, chosen)
     with storage.replacing(folder, overwrite, BOOSTED_FORMAT) as draft:
-        boosted.save(draft)
+        save_encoder(boosted, draft, with_backbone=False)
     return BoostResult(
         encoder=folder,
         recipe=str(recipe),
         blocks=list(recipe.blocks),
         width=width,
-        passes=1 + encoder.views,
+        passes=1 + (encoder.gradients.view_count if encoder.gradients else 0),
         count=len(chosen),
         skipped=embedded.skipped,
         candidates=candidates,
     )
 
 
-def named_recipe(features: str, backbone: NetworkEncoder) -> Recipe | None:
+def named_recipe(features: str, backbone: Encoder) -> Recipe | None:
     """None for `auto`."""
     names = [name.strip() for name in features.lower().split("+")]
     if names == ["auto"]:
         return None
     if names == ["paper"]:
-        names = [name for name in ("kl", "dino", "simclr") if name in gradients_for(backbone)]
+        names = [
+            name for name in ("kl", "dino", "simclr") if name in gradients_for(backbone.modality)
+        ]
     for name in names:
         if name != "plain" and name not in OBJECTIVES:
             raise unknown_name("--features", name, ["auto", "plain", "paper", *OBJECTIVES])
     return Recipe((OWN, *dict.fromkeys(name for name in names if name != "plain")))
 
 
-def view_counts(backbone: NetworkEncoder) -> dict[str, int]:
+def view_counts(backbone: Encoder) -> dict[str, int]:
     """The views that each gradient needs, for those that suit this encoder."""
     with seeded(0):
-        names = gradients_for(backbone) if backbone.layer is not None else []
+        names = gradients_for(backbone.modality) if backbone.network.eager.layer is not None else []
         return {name: OBJECTIVES[name](backbone).view_count for name in names}
 
 
 def search_recipe(
-    backbone: NetworkEncoder,
+    backbone: Encoder,
     dataset: Dataset,
     blocks: dict[str, Tensor],
     trial_passes: int,
     seed: int,
 ) -> tuple[Recipe, list[Candidate]]:
     def trial(name: str, rows: list[int]) -> Tensor:
-        encoder = BlockEncoder(backbone, [name], seed)
-        encoder.remember_negatives(dataset, most=max(TRIAL_NEGATIVES, len(rows) // 4))
-        return encoder.embed_all(dataset.select(rows)).vectors
+        encoder = with_blocks(backbone, [name], seed)
+        if encoder.gradients:
+            encoder.gradients.remember_negatives(dataset, most=max(TRIAL_NEGATIVES, len(rows) // 4))
+        return torch.from_numpy(encoder.embed_all(dataset.select(rows)).vectors)
 
     log.info(f"Comparing candidates on {len(dataset):,} labelled items.")
     labels = class_numbers(dataset.labels, class_names(dataset.labels))
-    search = Search(blocks, labels, backbone.poolings)
+    search = Search(blocks, labels, list(backbone.network.profile.poolings))
     costly = {name: views for name, views in view_counts(backbone).items() if views}
-    label_free = label_free_recipe(backbone.modality, backbone.poolings)
+    label_free = label_free_recipe(backbone.modality, list(backbone.network.profile.poolings))
     return search.choose(label_free, costly, trial, trial_passes), list(search.account.values())
 
 
@@ -181,14 +188,22 @@ def _sampled(dataset: Dataset, count: int, seed: int, by_label: bool) -> Dataset
     return labelled.select(stratified(labelled.labels, count, seed))
 
 
-def _checked_width(encoder: BoostedEncoder, dataset: Dataset) -> int:
+def _checked_width(encoder: Encoder, dataset: Dataset) -> int:
     """For a module of unknown build, also make sure that its samples do not interact."""
-    is_unknown = encoder.blocks.backbone.source is None
+    is_unknown = encoder.source is None
     samples = [sample for _, sample in Reader(dataset.sample(1 + 2 * is_unknown), encoder.prepare)]
-    together = encoder.blocks.embed(samples)
-    if is_unknown and F.cosine_similarity(together[:1], encoder.blocks.embed(samples[:1])) < 0.99:
+    together = torch.from_numpy(encoder.features(samples))
+    if (
+        is_unknown
+        and F.cosine_similarity(together[:1], torch.from_numpy(encoder.features(samples[:1])))
+        < 0.99
+    ):
         raise EverlearnError(
             "This module's vectors depend on the rest of the batch. Name a --layer whose input has "
             "the batch on its first axis, and remove any batch statistics."
         )
-    return (together if encoder.projection is None else encoder.projection(together)).shape[1]
+    return encoder.width
+
+
+def _split(encoder: Encoder, vectors: object) -> dict[str, Tensor]:
+    return dict(zip(encoder.blocks, torch.as_tensor(vectors).split(encoder.widths, 1), strict=True))

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from everlearn.boosting.whitening import paper_pca, whitening, whitening_axes
 from everlearn.data.dataset import Modality
 from everlearn.data.splits import first_of_each_class
 from everlearn.evaluation.probes import percent
-from everlearn.models.network import MEAN, OWN
-from everlearn.ops.projection import Projection, paper_pca, whitening, whitening_axes
+from everlearn.models.architecture import MEAN, OWN
+from everlearn.ops.projection import Projection
 from everlearn.ops.vote import count_votes, nearest_others
 from everlearn.settings import Vote
 
@@ -156,13 +157,15 @@ class Search:
         options = [
             Scored(Recipe(names, strength, vote), correct)
             for strength in STRENGTHS
-            for vote, correct in self._left_out(whitening(axes, strength)(vectors), VOTES).items()
+            for vote, correct in self._left_out(
+                torch.from_numpy(whitening(axes, strength)(vectors.numpy())), VOTES
+            ).items()
         ]
         return max(options, key=lambda scored: scored.accuracy)
 
     def _score(self, recipe: Recipe) -> Scored:
         vectors, projection = recipe.joined(self.blocks), recipe.fit(self.blocks)
-        vectors = vectors if projection is None else projection(vectors)
+        vectors = vectors if projection is None else torch.from_numpy(projection(vectors.numpy()))
         return Scored(recipe, self._left_out(vectors, [recipe.vote])[recipe.vote])
 
     def _left_out(self, vectors: Tensor, votes: Sequence[Vote]) -> dict[Vote, np.ndarray]:

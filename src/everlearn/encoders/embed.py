@@ -28,13 +28,12 @@ from everlearn.data.dataset import (
 )
 from everlearn.data.opening import Data, open_data
 from everlearn.data.vectors import EMBEDDING, MADE_BY, as_column, as_text
+from everlearn.encoders.encoder import Encoder
 from everlearn.errors import EverlearnError
-from everlearn.models.anatomy import digest
-from everlearn.models.base import Encoder
 from everlearn.ops.distributed import ranks
 from everlearn.ops.distributed.batches import shard
 from everlearn.ops.distributed.ranks import on_rank_zero
-from everlearn.storage import PathLike, as_path
+from everlearn.storage import PathLike, as_path, digest
 
 ROWS_PER_GROUP = 4096
 
@@ -109,13 +108,13 @@ def _own_outcomes(encoder: Encoder, dataset: Dataset) -> Iterator[list[Outcome]]
     rows = shard(range(len(dataset)))
     reader = Reader(dataset.select(rows), encoder.prepare, may_be_empty=True)
     for places, vectors in encoder.stream(reader):
-        yield [(rows[place], vector) for place, vector in zip(places, vectors.numpy(), strict=True)]
+        yield [(rows[place], vector) for place, vector in zip(places, vectors, strict=True)]
     yield [(len(dataset), item) for item in unreadable(dataset, reader.skipped)]
 
 
 def _everyones_chunks(encoder: Encoder, dataset: Dataset, skipped: list[Skipped]) -> Chunks:
     shares = map(chain.from_iterable, ranks.gather_streams(_own_outcomes(encoder, dataset)))
-    for chunk in chunks(heapq.merge(*shares, key=itemgetter(0)), encoder.chunk_size):
+    for chunk in chunks(heapq.merge(*shares, key=itemgetter(0)), encoder.inputs.chunk_size):
         skipped += [outcome for _, outcome in chunk if isinstance(outcome, Skipped)]
         if done := [(row, outcome) for row, outcome in chunk if isinstance(outcome, np.ndarray)]:
             rows, vectors = zip(*done, strict=True)
@@ -141,7 +140,7 @@ def _write_npy(path: Path, parts: Chunks) -> list[str]:
 def _write_parquet(path: Path, parts: Chunks, encoder: Encoder) -> None:
     with ExitStack() as stack:
         writer, made_by = None, {MADE_BY: encoder.identity}
-        for group in chunks(parts, max(1, ROWS_PER_GROUP // encoder.chunk_size)):
+        for group in chunks(parts, max(1, ROWS_PER_GROUP // encoder.inputs.chunk_size)):
             vectors = np.concatenate([part for _, part in group])
             ids = as_text(name for part, _ in group for name in part)
             table = pa.table({"id": ids, EMBEDDING: as_column(vectors)}, metadata=made_by)

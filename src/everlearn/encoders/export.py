@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from everlearn import storage
-from everlearn.encoders.loading import load_backbone
-from everlearn.errors import require
-from everlearn.models import exports
+from everlearn.encoders import stock
+from everlearn.encoders.loading import load
+from everlearn.encoders.onnx import write_onnx
+from everlearn.errors import EverlearnError
 from everlearn.progress import log
 from everlearn.registry import unknown_name
 from everlearn.storage import Format, PathLike, as_path
 
 FORMATS = ("safetensors", "onnx")
 EXPORT_FORMAT = Format(
-    "everlearn export", "everlearn.json", version=1, entries=(exports.WEIGHTS, "*config.json")
+    "everlearn export", "everlearn.json", version=1, entries=(stock.WEIGHTS, "*config.json")
 )
 
 
@@ -40,21 +41,27 @@ def export(
     kind = format or (suffix if suffix in FORMATS else "safetensors")
     if kind not in FORMATS:
         raise unknown_name("format", kind, FORMATS)
-    if kind == "onnx":
-        require("onnx", "onnx", "onnxruntime", "onnxscript")
     is_folder = kind == "safetensors" and suffix != kind
     storage.check_output(path, overwrite, EXPORT_FORMAT if is_folder else None)
-    backbone, error = load_backbone(model), None
-    described = exports.description(backbone)
+    encoder, error = load(model), None
+    if encoder.gradients or not encoder.network.is_storable:
+        raise EverlearnError("An encoder that takes gradients, or a module, cannot be exported.")
+    backbone: Any = encoder.network.build()
+    described = {
+        "backbone": backbone.architecture.name,
+        "library": stock.library_of(backbone),
+        "width": encoder.width,
+        "preprocessing": encoder.inputs.settings.model_dump(mode="json"),
+    }
     if kind == "onnx":
         with storage.atomic(path) as draft:
-            error = exports.write_onnx(backbone, draft)
+            error = write_onnx(encoder, draft, described)
     elif is_folder:
         with storage.replacing(path, overwrite, EXPORT_FORMAT) as draft:
-            exports.write_folder(backbone, draft)
+            stock.write_folder(backbone, draft, described)
             EXPORT_FORMAT.write(draft, described)
     else:
-        exports.write_weights(backbone, path)
+        stock.write_weights(backbone, path, described)
     if kind != "onnx" and described["library"] is None:
         log.warning("No stock model has this network's shape. --format onnx needs none.")
     return ExportResult(path, kind, error, **described)

@@ -2,23 +2,26 @@
 
 import os
 import re
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from torch import nn
-
-from everlearn.encoders.boosted import BOOSTED_FORMAT, BoostedEncoder, Description
+from everlearn.encoders.encoder import Encoder
+from everlearn.encoders.folders import BOOSTED_FORMAT, Boosted, open_boosted
+from everlearn.encoders.network import Network
 from everlearn.encoders.versions import find_version
 from everlearn.errors import EverlearnError
-from everlearn.models.backbone import ENCODER_FORMAT, Architecture, Backbone, describe_pretrained
-from everlearn.models.base import Encoder
-from everlearn.models.hub import open_pretrained, wrap_module
-from everlearn.models.images import image_encoder
-from everlearn.models.network import NetworkEncoder
-from everlearn.storage import PathLike, as_path
+from everlearn.models.architecture import ENCODER_FORMAT
+from everlearn.storage import PathLike, as_path, is_path
 
-Model = PathLike | nn.Module | Encoder
+if TYPE_CHECKING:
+    from torch import nn
 
+    from everlearn.models.backbone import Backbone
+
+Model: TypeAlias = "PathLike | nn.Module | Encoder"
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -27,73 +30,88 @@ def load(
     *,
     layer: str | None = None,
     preprocessing: Any = None,
-    backbone: Model | None = None,
+    backbone: "Model | None" = None,
+    truncate: bool = False,
 ) -> Encoder:
-    """Open a run, `RUN@2`, a boosted encoder, a Hugging Face name or folder, or a module.
-
-    `layer` is the one whose gradient `boost` takes. `preprocessing` goes with a module. `backbone`
-    stands in for the one that a boosted encoder names, if that has moved or was a module.
-    """
+    """Open any model. `everlearn.load` explains the arguments."""
     if isinstance(model, Encoder):
-        return model
-    if isinstance(model, nn.Module) or not BOOSTED_FORMAT.holds(folder := as_path(model)):
-        return load_network(model, layer, preprocessing)
-    saved = Description.read(folder)
+        if layer not in (None, model.network.layer):
+            raise EverlearnError("Name the layer when loading: everlearn.load(model, layer=...).")
+        encoder = model
+    elif is_path(model) and BOOSTED_FORMAT.holds(folder := version_folder(model) or as_path(model)):
+        encoder = _open_boosted(folder, backbone, preprocessing, layer)
+    else:
+        encoder = Encoder.plain(_network(model, layer, preprocessing))
+    return encoder.reading(encoder.inputs.changed(truncate=True)) if truncate else encoder
+
+
+def frozen_encoder(backbone: "Backbone") -> Encoder:
+    """An encoder around a copy of a backbone, which training can go on changing."""
+    return Encoder.plain(Network.of(partial(deepcopy, backbone)))
+
+
+def version_folder(name: PathLike) -> Path | None:
+    """The stored backbone that `name` stands for, if it is one, a run or a run's version."""
+    return path if ENCODER_FORMAT.holds(path := as_path(name)) else find_version(os.fspath(name))
+
+
+def _open_boosted(
+    folder: Path, backbone: "Model | None", preprocessing: Any, layer: str | None
+) -> Encoder:
+    saved = Boosted.read(folder)
     if backbone is None:
-        backbone = saved.backbone
+        backbone = folder if ENCODER_FORMAT.holds(folder) else saved.backbone
         if backbone is None or (Path(backbone).is_absolute() and not Path(backbone).exists()):
             raise EverlearnError(
                 f"{folder} was made from {backbone or 'a module in Python'}, which is not at hand. "
                 f"Put its new place in {BOOSTED_FORMAT.filename}, or use load(..., backbone=...)."
             )
-    if preprocessing is None and not hasattr(backbone, "main_input_name"):
+    if isinstance(backbone, Encoder):
+        return open_boosted(folder, backbone.network)
+    is_plain_module = not (hasattr(backbone, "main_input_name") or hasattr(backbone, "encode"))
+    if preprocessing is None and is_plain_module:
         preprocessing = saved.preprocessing
-    return BoostedEncoder.load(folder, load_network(backbone, saved.layer, preprocessing))
+    layer = saved.layer or layer
+    return open_boosted(
+        folder, _network(backbone, layer, preprocessing, saved.revision, saved.is_version_1)
+    )
 
 
-def load_network(
-    model: Model, layer: str | None = None, preprocessing: Any = None
-) -> NetworkEncoder:
-    """Any model but a boosted one."""
-    if isinstance(model, NetworkEncoder):
-        if layer not in (None, model.named_layer):
-            raise EverlearnError("Name the layer when loading: everlearn.load(model, layer=...).")
-        return model
-    if isinstance(model, nn.Module):
-        return wrap_module(model, preprocessing, layer)
-    if isinstance(model, Encoder) or BOOSTED_FORMAT.holds(as_path(model)):
-        raise EverlearnError("That encoder is already boosted. Give the model it was made from.")
+def open_version_1(folder: Path) -> Encoder:
+    """The network of an index of format version 1."""
+    return Encoder.plain(_network(folder, None, None, is_version_1=True))
 
-    name = os.fspath(model)
-    path, encoder = as_path(name), None
-    if folder := _version_folder(name):
-        name = str(folder.resolve())
-        stored = Backbone.load(folder)
-        encoder = image_encoder(stored.network, stored.architecture.preprocessing, layer)
-    elif (path / "config.json").is_file():
+
+def _network(
+    model: Any,
+    layer: str | None,
+    preprocessing: Any,
+    revision: str | None = None,
+    is_version_1: bool = False,
+) -> Network:
+    if is_path(model) and (folder := version_folder(model)):
+        return Network.stored(folder, layer)
+    from everlearn.models import catalog, migration
+
+    build: Callable[[], Backbone]
+    if not is_path(model):
+        if not hasattr(model, "state_dict"):
+            raise EverlearnError(
+                f"A {type(model).__name__} is not a model. Give a name or a module."
+            )
+        build = partial(catalog.wrap_module, model, preprocessing)
+        return Network.of(
+            (lambda: migration.as_version_1(build())) if is_version_1 else build, None, layer
+        )
+    name, path = os.fspath(model), as_path(model)
+    if (path / "config.json").is_file():
         name = str(path.resolve())
     elif path.exists() or not HUB_NAME.fullmatch(name):
         raise EverlearnError(
             f"{name} {'is not a model' if path.exists() else 'does not exist'}. Give a run, a "
             "folder written by boost, or a Hugging Face name."
         )
-    opened = encoder or open_pretrained(name, layer)
-    opened.source = name
-    return opened
-
-
-def load_backbone(model: PathLike) -> Backbone:
-    """A run's image network, or a pretrained one, with its weights as they are stored."""
-    name = os.fspath(model)
-    if folder := _version_folder(name):
-        return Backbone.load(folder)
-    if BOOSTED_FORMAT.holds(path := as_path(name)):
-        raise EverlearnError("A boosted encoder takes gradients, which only everlearn can do.")
-    if not (path / "config.json").is_file() and not (HUB_NAME.fullmatch(name) and "/" in name):
-        raise EverlearnError(f"{name} is not a run or an image model. Check the path.")
-    config, preprocessing, *_ = describe_pretrained(name)
-    return Backbone(Architecture(name=name, config=config, preprocessing=preprocessing))
-
-
-def _version_folder(name: str) -> Path | None:
-    return path if ENCODER_FORMAT.holds(path := as_path(name)) else find_version(name)
+    build = partial(catalog.pretrained_backbone, name, revision=revision)
+    return Network.of(
+        partial(migration.open_as_version_1, name) if is_version_1 else build, name, layer
+    )

@@ -15,6 +15,7 @@ from everlearn.data.splits import (
     few_labels,
     spaced,
 )
+from everlearn.encoders.encoder import Embedded, Encoder
 from everlearn.encoders.loading import Model, load
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.health import collapse_message, measure_health
@@ -26,7 +27,6 @@ from everlearn.evaluation.retrieval import (
     score_by_label,
     score_revisited,
 )
-from everlearn.models.base import Embedded, Encoder
 from everlearn.progress import log
 from everlearn.registry import unknown_name
 from everlearn.settings import Vote
@@ -97,14 +97,14 @@ def evaluate(
     labels = class_numbers(known.labels, names)[bank.rows]
     description = describe(protocol, vote, shots, label_fraction)
     if protocol == "retrieval":
-        ranked = rankings(bank.vectors, queries.vectors, vote.metric)
+        ranked = rankings(*map(torch.as_tensor, (bank.vectors, queries.vectors)), vote.metric)
         scores = score_by_label(ranked, labels, class_numbers(unknown.labels, names)[queries.rows])
         result = _evaluation(protocol, description, bank, unread + queries.skipped, None)
         return replace(result, retrieval={"labels": scores}, test_count=len(queries.rows))
     predicted = Probe(protocol, vote).predict(
-        bank.vectors.to(encoder.device),
+        torch.as_tensor(bank.vectors),
         labels,
-        queries.vectors.to(encoder.device),
+        torch.as_tensor(queries.vectors),
     )
     truth = np.array(unknown.labels)[queries.rows]
     outcome = (truth, np.array(names)[predicted] == truth)
@@ -149,7 +149,7 @@ def _evaluation(
     outcome: tuple[np.ndarray, np.ndarray] | None,
 ) -> Evaluation:
     warn_of_skipped(skipped := list(dict.fromkeys(bank.skipped + skipped_test)))
-    health = measure_health(bank.vectors[spaced(len(bank.rows), HEALTH_SAMPLE)])
+    health = measure_health(torch.as_tensor(bank.vectors[spaced(len(bank.rows), HEALTH_SAMPLE)]))
     if health.collapsed:
         log.warning(collapse_message(health))
     return Evaluation(

@@ -15,7 +15,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from everlearn.errors import EverlearnError
-from everlearn.models.network import NetworkEncoder, in_order
 
 
 @dataclass(frozen=True)
@@ -27,21 +26,27 @@ class Factors:
     inputs: Tensor
 
 
-def gradient_layer(encoder: NetworkEncoder) -> Any:
-    if encoder.layer is None:
+TOKENS = "tokens"
+"""In place of a pooling: the last tokens themselves."""
+
+
+def gradient_layer(runtime: Any) -> Any:
+    if runtime.layer is None:
         raise EverlearnError("The network has no Linear or Conv2d layer to take a gradient of.")
-    return encoder.layer
+    return runtime.layer
 
 
 class Trace:
-    """A forward pass over samples that can be differentiated at the encoder's layer."""
+    """A forward pass over samples that can be differentiated at an EagerRuntime's layer."""
 
     def __init__(
-        self, encoder: NetworkEncoder, samples: Sequence[np.ndarray], poolings: Sequence[str]
+        self, runtime: Any, samples: Sequence[np.ndarray], poolings: Sequence[str]
     ) -> None:
-        self._layer = gradient_layer(encoder)
+        self._layer = gradient_layer(runtime)
         self._calls: list[tuple[list[int], Tensor, Tensor]] = []
-        batches = list(encoder.batches(samples))
+        inputs = runtime.backbone.inputs
+        batches = list(inputs.batches(samples, runtime.batch_scale))
+        order = np.argsort(np.concatenate(batches))
         readings: list[dict[str, Tensor]] = []
 
         def tap(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
@@ -52,9 +57,15 @@ class Trace:
 
         with self._layer.register_forward_hook(tap), torch.enable_grad():
             for batch in batches:
-                readings.append(encoder.read([samples[n] for n in batch], poolings))
+                collated = inputs.collate([samples[n] for n in batch])
+                is_pooled = TOKENS not in poolings
+                readings.append(
+                    runtime.pool(collated, poolings)
+                    if is_pooled
+                    else {TOKENS: runtime.tokens(collated)}
+                )
             self.pooled = {
-                name: in_order(batches, [r[name] for r in readings]) for name in readings[0]
+                name: torch.cat([r[name] for r in readings])[order] for name in readings[0]
             }
         if not any(vectors.requires_grad for vectors in self.pooled.values()):
             raise EverlearnError(

@@ -23,6 +23,7 @@ class Sketch(nn.Module):
         super().__init__()
         rows = min(outputs, MOST_ROWS)
         columns = min(max(inputs, rows + DIAGONALS - 1), 2 * rows + DIAGONALS)
+        self.width = DIAGONALS * rows
         for name, shape in (("left", (outputs, rows)), ("right", (inputs + has_bias, columns))):
             self.register_buffer(name, nn.init.orthogonal_(torch.empty(shape)).bfloat16())
 

@@ -14,10 +14,10 @@ from torch import Tensor
 from everlearn.data.dataset import Dataset, Reader, Skipped, check_something_read
 from everlearn.data.stamps import UNKNOWN, file_of, is_unchanged, stamp
 from everlearn.data.vectors import as_text
+from everlearn.encoders.encoder import Encoder
 from everlearn.errors import EverlearnError, UnreadableItem
 from everlearn.indexing.items import Items
 from everlearn.indexing.store import FIELDS, ROWS_PER_READ, Store
-from everlearn.models.base import Encoder
 from everlearn.progress import log
 
 SECONDS_BETWEEN_WRITES = 30

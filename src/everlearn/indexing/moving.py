@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from everlearn.data.dataset import Reader
+from everlearn.encoders.encoder import Encoder
 from everlearn.indexing.clusters import move_clusters
 from everlearn.indexing.items import TO_FIND_AGAIN, Originals
 from everlearn.indexing.store import FIELDS, VECTOR, Store, among, vectors_of
-from everlearn.models.base import Encoder
 
 
 @dataclass

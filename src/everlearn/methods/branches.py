@@ -9,7 +9,10 @@ from torch import nn
 from everlearn.methods.base import METHODS
 from everlearn.methods.vicreg import VICReg
 from everlearn.models.backbone import Backbone
-from everlearn.models.text_backbone import TextBackbone
+from everlearn.models.catalog import is_pretrained, new_backbone, pretrained_backbone
+from everlearn.models.text import mean_pooled
+
+MOST_TOKENS = 64
 
 
 @METHODS.register("vicreg-branches")
@@ -25,11 +28,17 @@ class TwoBranchVICReg(VICReg):
 
     def __init__(self, backbone: Backbone, options: Options) -> None:
         super().__init__(backbone, options)
-        self.second: Backbone | TextBackbone
+        assert backbone.architecture is not None
+        name = options.text_model or options.second_backbone or backbone.architecture.name
         if options.text_model:
-            self.second = TextBackbone(options.text_model)
+            self.second = mean_pooled(pretrained_backbone(name), MOST_TOKENS)
         else:
-            self.second = backbone.sibling(options.second_backbone)
+            self.second = new_backbone(
+                name, backbone.inputs.settings, backbone.architecture.stem_padding
+            )
+        if is_pretrained(name):
+            self.second.freeze_statistics = True
+            self.second.adapt_rate()
         self.second_projector = self.expander(self.second.width)
 
     @classmethod
@@ -37,8 +46,7 @@ class TwoBranchVICReg(VICReg):
         return bool(options.get("text_model"))
 
     def tokenize(self, texts: Sequence[str]) -> np.ndarray:
-        assert isinstance(self.second, TextBackbone)
-        return self.second.tokenize(texts)
+        return self.second.inputs.collate(list(map(self.second.inputs.preprocess, texts)))
 
     def branch(self, view: int) -> tuple[Any, nn.Module]:
         return (self.second, self.second_projector) if view == 1 else super().branch(view)

@@ -1,1 +1,1 @@
-"""Random views of samples."""
+"""Images, texts and clips: how each is decoded, batched and varied."""

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from everlearn.hardware import send
@@ -76,6 +77,13 @@ class Augmentation:
         views = range(LARGE_VIEWS + self.settings.small_crops) if self.only is None else [self.only]
         draws = [self.draw(aspects, pixels.shape[1], view, rng) for view in views]
         return [self.apply(pixels, draw.shard()) for draw in draws]
+
+    def of_picture(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+        """One view of one picture."""
+        side = min(max(image.size), self.size * 5 // 4)
+        pixels = torch.from_numpy(np.array(image.resize((side, side))))[None]
+        view = self.apply(pixels, self.draw(np.array([image.width / image.height]), side, 0, rng))
+        return Image.fromarray((view[0] * 255).round().byte().permute(1, 2, 0).numpy())
 
     def draw(self, aspects: np.ndarray, side: int, view: int, rng: np.random.Generator) -> Draw:
         settings, count = self.settings, len(aspects)

@@ -1,1 +1,1 @@
-"""Networks with their preprocessing: from items to vectors."""
+"""Backbones: one adapter for each family of networks."""

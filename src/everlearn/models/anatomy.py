@@ -1,7 +1,7 @@
-"""Finding our way around a network that someone else wrote."""
+"""Find the stages and layers of a network that someone else wrote."""
 
-import hashlib
 import re
+from collections.abc import Container
 
 from torch import nn
 
@@ -13,25 +13,30 @@ ATTENTION = re.compile(r"attn|attention", re.IGNORECASE)
 ATTENTION_OUTPUT = re.compile(
     r"(attn|attention)\.(\w+\.)?(proj|o_proj|out_proj|out_lin|o|wo|dense)$", re.IGNORECASE
 )
-FINGERPRINT_VALUES = 4096
 
 
 def _has_factored_gradient(module: nn.Module) -> bool:
     if isinstance(module, nn.Conv2d) and type(module) in PLAIN_CONVOLUTIONS:
         padded_plainly = module.padding_mode == "zeros" and not isinstance(module.padding, str)
         return module.groups == 1 and padded_plainly
-    # The subclass inside nn.MultiheadAttention is never called, so its input cannot be seen.
     return type(module) is nn.Linear
 
 
-def find_layer(network: nn.Module, name: str | None) -> str | None:
-    """The named layer; else the last attention output projection; else the last product."""
+def find_layer(network: nn.Module, name: str | None, called: Container[str]) -> nn.Module | None:
+    """Where to take gradients: the named layer, the last attention output, or the last product.
+
+    A layer that a pass has not `called` only lends its weights, so its input cannot be seen.
+    """
     modules = dict(network.named_modules())
-    usable = [path for path, module in modules.items() if _has_factored_gradient(module)]
+    usable = [
+        path
+        for path, module in modules.items()
+        if path in called and _has_factored_gradient(module)
+    ]
     if name is None:
         attention = [path for path in usable if ATTENTION_OUTPUT.search(path)]
         in_blocks = [path for path in attention if re.search(r"\b\d+\.", path)]
-        return next(reversed(in_blocks or usable), None)
+        return modules[(in_blocks or usable)[-1]] if usable else None
     if name not in modules:
         raise unknown_name("layer", name, usable[-12:])
     if name not in usable:
@@ -39,10 +44,10 @@ def find_layer(network: nn.Module, name: str | None) -> str | None:
             f"The layer '{name}' is a {type(modules[name]).__name__}. Name a plain Linear or an "
             f"ungrouped Conv2d, such as one of: {', '.join(usable[-4:])}."
         )
-    return name
+    return modules[name]
 
 
-def find_blocks(network: nn.Module) -> list[nn.Module]:
+def find_stages(network: nn.Module) -> list[nn.Module]:
     """The repeated stages, in order: the heaviest run of siblings of one class."""
     runs: list[list[nn.Module]] = [[]]
     for parent in network.modules():
@@ -55,21 +60,7 @@ def find_blocks(network: nn.Module) -> list[nn.Module]:
 
 
 def products_after_attention(block: nn.Module) -> list[nn.Module]:
-    """A transformer block's attention output projection and its loader-forward layers."""
+    """A transformer block's attention output projection and its feed-forward layers."""
     names = [name for name, module in block.named_modules() if isinstance(module, nn.Linear)]
     chosen = [n for n in names if ATTENTION_OUTPUT.search(n) or not ATTENTION.search(n)]
     return [block.get_submodule(name) for name in chosen]
-
-
-def fingerprint(network: nn.Module) -> str:
-    """A digest of values spread over every tensor. Names are left out: libraries rename them."""
-    digests = set()
-    for tensor in network.state_dict().values():
-        if tensor.is_floating_point():
-            values = tensor.flatten()[:: tensor.numel() // FINGERPRINT_VALUES | 1]
-            digests.add(hashlib.sha256(values.float().cpu().numpy().tobytes()).digest())
-    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:32]
-
-
-def digest(*parts: str) -> str:
-    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:32]

@@ -1,146 +1,168 @@
-"""The image network that training improves, and how it is stored."""
+"""One network with its preprocessing, for training and inference alike."""
 
-from contextlib import ExitStack
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from everlearn.errors import EverlearnError, first_line
-from everlearn.hardware import seeded
-from everlearn.models import timm_models
-from everlearn.models.anatomy import find_blocks
-from everlearn.models.convnet import SMALL_NETWORKS
+from everlearn.modalities.base import Modality
+from everlearn.models import identity
+from everlearn.models.anatomy import find_stages
+from everlearn.models.architecture import (
+    ENCODER_FORMAT,
+    HEAD,
+    MEAN,
+    OWN,
+    WEIGHTS,
+    Architecture,
+    Profile,
+    StoredBackbone,
+)
 from everlearn.models.layers import pretrained_rate, set_rate
-from everlearn.models.preprocessing import Normalise, Preprocessing
-from everlearn.models.transformers_models import blank_model, describe_vision_model, load_model
-from everlearn.models.vision_tower import CLASS_TOKEN_MODELS, VisionTower
 from everlearn.ops.distributed.batches import all_gather, whole_batch_statistics
-from everlearn.ops.distributed.ranks import unsharded
-from everlearn.settings import Section
-from everlearn.storage import Format, read_tensors, write_tensors
+from everlearn.storage import read_tensors, under, write_tensors
 
-ENCODER_FORMAT = Format("everlearn encoder", "encoder.json", version=1)
-WEIGHTS = "encoder.safetensors"
+EARLIER_POOLINGS = 5
 
 
-class Architecture(Section):
-    name: str
-    stem_padding: int = 1
-    preprocessing: Preprocessing
-    config: dict[str, Any] | None = None
-    """For a transformers model."""
+@dataclass
+class Output:
+    """What one pass gives."""
 
-    def build(self, pretrained_weights: bool) -> nn.Module:
-        size = self.preprocessing.size
-        if self.config is not None:
-            model = load_model(self.name) if pretrained_weights else blank_model(self.config)
-            return VisionTower(model)
-        if self.name in SMALL_NETWORKS:
-            return SMALL_NETWORKS[self.name](size)
-        if self.name == "resnet18":
-            return timm_models.resnet18(size, self.stem_padding)
-        pretrained = pretrained_weights and is_pretrained(self.name)
-        return timm_models.timm_network(self.name, size, pretrained)
+    pooled: Any = None
+    """N×width. None if the pass stopped early."""
+    tokens: Tensor | None = None
+    """N×T×E, after the last stage."""
+    stages: dict[int, Tensor] = field(default_factory=dict)
+    """The tokens or maps after some stages, which count from 1."""
 
 
-def is_pretrained(name: str) -> bool:
-    """`timm/resnet18.a1_in1k` names weights; `resnet18` names only a shape."""
-    return "/" in name or "." in name
-
-
-class Pretrained(NamedTuple):
-    config: dict[str, Any] | None
-    preprocessing: Preprocessing
-    patch: int | None
-    """For a ViT that takes images of any size."""
-    takes_any_size: bool
-
-
-def describe_pretrained(name: str) -> Pretrained:
-    if "/" in name and not name.startswith(timm_models.PREFIX):
-        config, preprocessing = describe_vision_model(name)
-        vision = config.get("vision_config", config)
-        patch = vision["patch_size"] if vision["model_type"] in CLASS_TOKEN_MODELS else None
-        return Pretrained(config, preprocessing, patch, bool(patch) or "hidden_sizes" in vision)
-    preprocessing = timm_models.published_preprocessing(name)
-    return Pretrained(None, preprocessing, *timm_models.patch_and_freedom(name))
+class _Enough(Exception):
+    """Ends a pass once the deepest stage that is wanted has run."""
 
 
 class Backbone(nn.Module):
-    """N×3×H×W in 0..1 to N×width: from this process's images to everyone's features."""
+    """From a batch to vectors. An adapter for a family of networks writes `compute`."""
 
-    def __init__(self, architecture: Architecture, pretrained_weights: bool = True) -> None:
+    needs_float32 = False
+    reads_first_token = False
+    """Whether the last stage may skip every other token."""
+    has_other_mean = False
+    """Whether the mean of the last tokens is something other than the pooled vector."""
+    has_readable_stages = True
+
+    def __init__(self, network: Any, inputs: Modality, architecture: Architecture | None) -> None:
+        """Without an `architecture`, it is a user's module, which cannot be stored."""
         super().__init__()
-        self.architecture = architecture
-        self.normalise = Normalise(architecture.preprocessing.mean, architecture.preprocessing.std)
-        self.network = architecture.build(pretrained_weights)
-        self.freeze_statistics = False
-        self.shows_stages = False
-        if pretrained_weights:
-            self._set_rate()
-        self._stages = find_blocks(self.network)
-        features, stages = self.try_out(architecture.preprocessing.size)
-        self.width: int = features.shape[1]
-        self.has_maps = bool(stages) and all(stage.ndim == 4 for stage in stages)
-        self.train().to(memory_format=torch.channels_last)
+        self.network, self.inputs, self.architecture = network, inputs, architecture
+        self.head = nn.Sequential()
+        self.freeze_statistics = self.shows_stages = False
 
-    def _set_rate(self) -> None:
-        set_rate(self, pretrained_rate(self) if is_pretrained(self.architecture.name) else 1.0)
+    def compute(self, batch: Tensor) -> Output:
+        raise NotImplementedError
 
-    def train_only(self, blocks: int) -> None:
-        """Freeze all that comes before the last `blocks` of its repeated stages."""
-        if 0 < blocks < len(self._stages):
-            first = next(self._stages[-blocks].parameters())
-            for weight in takewhile(lambda weight: weight is not first, self.parameters()):
-                weight.requires_grad_(False)
+    def token_mask(self, batch: Tensor) -> Tensor | None:
+        """N×T, true for the tokens that a mean is over. None for all."""
+        return None
 
-    def try_out(self, size: int) -> tuple[Tensor, list[Tensor]]:
-        def check(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-            # For this shape, oneDNN's bfloat16 weight gradient holds uninitialised memory.
-            if inputs[0].shape[-1] == 1:
-                raise RuntimeError("its maps shrink to one pixel before its last stage")
+    @property
+    def core(self) -> Any:
+        """The part of the network that holds its stages."""
+        return self.network
 
-        strided = [m for m in self.modules() if isinstance(m, nn.Conv2d) and m.stride[0] > 1]
-        try:
-            with ExitStack() as hooks, torch.no_grad(), unsharded():
-                for layer in strided:
-                    hooks.enter_context(layer.register_forward_pre_hook(check))
-                return self.eval()._traced(torch.zeros(1, 3, size, size))
-        except (RuntimeError, AssertionError) as error:
-            raise EverlearnError(
-                f"{self.architecture.name} cannot take {size} px images ({first_line(error)}). "
-                "Raise --image-size, or use no small crops and no views.growth."
-            ) from error
-
-    def forward(self, images: Tensor) -> Tensor:
-        with whole_batch_statistics():
-            return all_gather(self.network(self.normalise(images)))
-
-    def with_stages(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The features and, if it `shows_stages`, the output of each stage on the way."""
-        return self._traced(images) if self.shows_stages else (self(images), [])
-
-    def _traced(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        outputs: list[Tensor] = []
+    def surveyed(self) -> Self:
+        """Run an example, to learn the shapes and which layers take part."""
+        self.stages, self.called = find_stages(self.core), set[str]()
         with ExitStack() as hooks:
-            for stage in self._stages:
-                hooks.enter_context(
-                    stage.register_forward_hook(lambda _, __, out: outputs.append(out))
-                )
-            return self(images), outputs
+            for name, layer in self.core.named_modules():
+                note = partial(lambda name, *_: self.called.add(name), name)
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+            output = self.try_out(self.inputs)
+        self.width: int = output.pooled.shape[1]
+        self.has_maps = {stage.ndim for stage in output.stages.values()} == {4}
+        depths = np.linspace(0, len(self.stages), EARLIER_POOLINGS + 2).round().astype(int).tolist()
+        hidden = {MEAN: output.tokens} if self.has_other_mean else {}
+        for depth in depths if self.has_readable_stages else ():
+            if depth in output.stages and depth < len(self.stages):
+                hidden[f"{MEAN}@{depth}"] = output.stages[depth]
+        self.poolings = {OWN: self.width} | {
+            name: mean_of(tokens, None).shape[1] for name, tokens in hidden.items()
+        }
+        return self.train()
 
-    def sibling(self, name: str | None) -> "Backbone":
-        """Another network for the same images, with weights of its own."""
-        changes: dict[str, Any] = {"name": name, "config": None} if name else {}
-        if name and is_pretrained(name):
-            changes["config"] = describe_pretrained(name).config
-        sibling = Backbone(self.architecture.model_copy(update=changes))
-        sibling.freeze_statistics = is_pretrained(sibling.architecture.name)
-        return sibling
+    @torch.no_grad()
+    def try_out(self, inputs: Modality) -> Output:
+        """Run an example of `inputs`, or explain why the network cannot take it."""
+        batch = torch.from_numpy(inputs.collate([inputs.preprocess(inputs.example)]))
+        try:
+            return self.eval().run(batch, range(1, len(self.stages) + 1))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            name = self.architecture.name if self.architecture else "The module"
+            raise EverlearnError(self.refusal(name, inputs, first_line(error))) from error
+
+    def refusal(self, name: str, inputs: Any, reason: str) -> str:
+        return f"{name} cannot be run ({reason}). Choose another model."
+
+    def run(self, batch: Tensor, depths: Collection[int] = (), stop_early: bool = False) -> Output:
+        """One pass, which keeps the output of the stages at `depths`, and may stop at the last."""
+        output, stages = Output(), {}
+
+        def keep(depth: int, stage: nn.Module, inputs: Any, result: Any) -> None:
+            result = result[0] if isinstance(result, tuple | list) else result
+            if isinstance(result, Tensor):
+                stages[depth] = result
+            if stop_early and depth == max(depths):
+                raise _Enough
+
+        with ExitStack() as hooks, suppress(_Enough):
+            for depth in depths:
+                hooks.enter_context(
+                    self.stages[depth - 1].register_forward_hook(partial(keep, depth))
+                )
+            output = self._through_head(self.compute(batch))
+        output.stages = stages
+        return output
+
+    def _through_head(self, output: Output) -> Output:
+        if self.head:
+            with torch.autocast(output.pooled.device.type, enabled=False):
+                output.pooled = self.head(output.pooled.float())
+        if self.architecture and self.architecture.kept_width:
+            output.pooled = output.pooled[:, : self.architecture.kept_width]
+        return output
+
+    def pool(self, batch: Tensor, poolings: Collection[str]) -> dict[str, Any]:
+        """The named poolings, in float32. Stages that none of them needs are not run."""
+        depths = {name: int(name.partition("@")[2]) for name in poolings if "@" in name}
+        is_shallow = len(depths) == len(poolings)
+        output, mask = self.run(batch, set(depths.values()), is_shallow), self.token_mask(batch)
+        hidden = {name: output.stages[depth] for name, depth in depths.items()}
+        if MEAN in poolings and output.tokens is not None:
+            hidden[MEAN] = output.tokens
+        means = {name: mean_of(tokens.detach(), mask) for name, tokens in hidden.items()}
+        return means if is_shallow else {OWN: output.pooled.float(), **means}
+
+    def forward(self, batch: Tensor) -> Tensor:
+        """For training: from this rank's share of a batch to the vectors of all of it."""
+        with whole_batch_statistics():
+            return all_gather(self._through_head(self.compute(batch)).pooled)
+
+    def with_stages(self, batch: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """`forward` and, if it `shows_stages`, the output of each stage on the way."""
+        if not self.shows_stages:
+            return self(batch), []
+        with whole_batch_statistics():
+            output = self.run(batch, range(1, len(self.stages) + 1))
+        return all_gather(output.pooled), list(output.stages.values())
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -149,22 +171,57 @@ class Backbone(nn.Module):
                 module.eval()
         return self
 
-    def save(self, folder: Path) -> None:
-        ENCODER_FORMAT.write(folder, self.architecture.model_dump())
-        write_tensors(folder / WEIGHTS, self.network.state_dict())
+    def train_only(self, stages: int) -> None:
+        """Freeze all that comes before the last so many stages. 0 freezes nothing."""
+        if 0 < stages < len(self.stages):
+            first = next(self.stages[-stages].parameters())
+            for weight in takewhile(lambda weight: weight is not first, self.parameters()):
+                weight.requires_grad_(False)
 
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        with seeded(0):  # the first weights are discarded, and must not use up the caller's draws
-            backbone = cls(
-                Architecture.parse(ENCODER_FORMAT.read(folder)), pretrained_weights=False
-            )
+    def adapt_rate(self) -> None:
+        """Slow its training down for pretrained weights, which the heads' own rate would wreck."""
+        set_rate(self, pretrained_rate(self))
+
+    def profile(self) -> Profile:
+        return Profile(
+            identity=identity.of_network(self.state_dict(), self.architecture, self.network),
+            poolings=self.poolings,
+            former_identities=identity.as_in_version_1(self),
+        )
+
+    def save(self, folder: Path) -> None:
+        assert self.architecture is not None
+        stored = StoredBackbone(
+            **self.architecture.model_dump(),
+            modality=self.inputs.name,
+            preprocessing=self.inputs.settings.model_dump(mode="json"),
+            profile=self.profile(),
+        )
+        write_tensors(folder / WEIGHTS, under("network.", self.state_dict()))
+        if head := self.head.state_dict():
+            write_tensors(folder / HEAD, head)
+        self.inputs.save(folder)
+        ENCODER_FORMAT.write(folder, stored.model_dump(mode="json"))
+
+    def load_weights(self, folder: Path) -> None:
+        weights = {f"network.{key}": t for key, t in read_tensors(folder / WEIGHTS).items()}
+        if self.head.state_dict():
+            weights |= {f"head.{key}": t for key, t in read_tensors(folder / HEAD).items()}
         try:
-            backbone.network.load_state_dict(read_tensors(folder / WEIGHTS))
+            self.load_state_dict(weights)
         except RuntimeError as error:
             raise EverlearnError(
-                f"The weights in {folder} do not fit {backbone.architecture.name} as the installed "
-                "timm or transformers builds it. Install the version that made them."
+                f"The weights in {folder} do not fit the network that it describes "
+                f"({' '.join(str(error).split())[:300]}). Restore it from a backup."
             ) from error
-        backbone._set_rate()
-        return backbone
+
+
+def mean_of(hidden: Any, mask: Tensor | None) -> Tensor:
+    """The mean of N×T×E tokens, or of N×E×H×W maps, in float32."""
+    if hidden.ndim == 4:
+        return hidden.mean((2, 3), dtype=torch.float32)
+    if hidden.ndim == 2:
+        return hidden.float()
+    if mask is None:
+        return hidden.mean(1, dtype=torch.float32)
+    return (hidden * mask[..., None]).sum(1, dtype=torch.float32) / mask.sum(1, keepdim=True)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
-from torch.nn.utils.parametrize import remove_parametrizations
+from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
 from everlearn.models.convolution import PLAIN_CONVOLUTIONS
 
@@ -28,11 +28,20 @@ def frozen_copy(network: Network, dtype: torch.dtype, batch_statistics: bool = F
 def freeze(network: Network, dtype: torch.dtype) -> Network:
     """Round the weights of matrix products once, where autocast would on every call."""
     for module in list(network.modules()):
-        for name in list(getattr(module, "parametrizations", ())):
-            remove_parametrizations(module, name)
+        if is_parametrized(module):
+            _bake_parametrizations(module)
         if type(module) in PRODUCTS:
             module.to(dtype)
     return network.requires_grad_(False)
+
+
+def _bake_parametrizations(module: Any) -> None:
+    """torch's own removal edits a class that the module shares with the one it was copied from."""
+    values = {name: getattr(module, name).detach() for name in module.parametrizations}
+    module.__class__ = type_before_parametrizations(module)
+    del module.parametrizations
+    for name, value in values.items():
+        setattr(module, name, nn.Parameter(value))
 
 
 def fold_batch_norm(network: nn.Module, keep: nn.Module | None = None) -> None:

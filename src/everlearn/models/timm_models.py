@@ -1,16 +1,17 @@
 """Networks from timm. It takes seconds to import, so only these functions do."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from everlearn.errors import EverlearnError, first_line, is_out_of_memory
+from everlearn.errors import EverlearnError
+from everlearn.modalities.image import Preprocessing
+from everlearn.models.architecture import Architecture
 from everlearn.models.convnet import SMALL_NETWORKS
-from everlearn.models.preprocessing import Preprocessing
+from everlearn.models.hub import cached_commit, downloading
 
 PREFIX = "timm/"
 LARGEST_SMALL_IMAGE = 48
@@ -18,17 +19,14 @@ PATCH = re.compile(r"patch(\d+)")
 TAKE_ANY_SIZE = ("vision_transformer", "eva")
 
 
-@contextmanager
-def downloading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the hub's clients raise no common class
-        if isinstance(error, EverlearnError) or is_out_of_memory(error):
-            raise
-        raise EverlearnError(
-            f"The model '{name}' could not be loaded ({first_line(error)}). Check the name and the "
-            "connection."
-        ) from error
+def is_shape(name: str) -> bool:
+    """`resnet18` names a shape alone; `resnet18.a1_in1k` has the tag of some weights."""
+    return bool(re.fullmatch(r"\w+", name)) and not Path(name, "config.json").is_file()
+
+
+def is_timm(name: str) -> bool:
+    is_tagged = bool(re.fullmatch(r"\w+\.[\w-]+", name))
+    return (name.startswith(PREFIX) or is_tagged) and not Path(name, "config.json").is_file()
 
 
 def _known(name: str) -> str:
@@ -45,35 +43,82 @@ def _known(name: str) -> str:
     return name
 
 
-def published_preprocessing(name: str) -> Preprocessing:
+def _published(name: str) -> dict[str, Any]:
     import timm
 
     with downloading(name):
-        config = timm.get_pretrained_cfg(_known(name), allow_unregistered=False)
-    return preprocessing_from(config.to_dict())
+        return timm.get_pretrained_cfg(_known(name), allow_unregistered=False).to_dict()
+
+
+def published_preprocessing(name: str) -> Preprocessing:
+    return preprocessing_from(_published(name))
 
 
 def preprocessing_from(config: dict[str, Any]) -> Preprocessing:
-    size = config["input_size"][-1]
+    channels, size, width = config["input_size"]
+    if (channels, width) != (3, size) or config.get("crop_mode") == "border":
+        raise EverlearnError("This timm model pads its images, or they are not square RGB ones.")
     return Preprocessing(
         size=size,
         resize=max(size, int(size / config["crop_pct"])),
         squash=config.get("crop_mode") == "squash",
-        interpolation="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
+        interpolation=config["interpolation"],
         mean=config["mean"],
         std=config["std"],
     )
 
 
-def timm_network(name: str, image_size: int, pretrained: bool) -> nn.Module:
+def is_projected(name: str) -> bool:
+    return _ends_in_projection(_published(name) | {"architecture": name})
+
+
+def _ends_in_projection(config: dict[str, Any]) -> bool:
+    """In a CLIP that was never fine-tuned, the classifier's place holds the projection."""
+    name = f"{config.get('architecture')}.{config.get('tag')}"
+    return "clip" in name and not re.search(r"[._]ft_", name) and bool(config.get("num_classes"))
+
+
+def drop_classifier(network: Any) -> None:
+    if not _ends_in_projection(network.pretrained_cfg):
+        network.reset_classifier(0)
+
+
+def build(
+    architecture: Architecture, size: int, pretrained: bool
+) -> tuple[nn.Module, Architecture]:
+    """The network, and its architecture with the commit of any weights that it was given."""
     import timm
 
-    known = _known(name)
-    options = _size_options(known, image_size)
+    if architecture.name == "resnet18":
+        return _cassle_resnet18(size, architecture.stem_padding), architecture
+    known = _known(architecture.name)
+    options = _size_options(known, size) | ({} if architecture.projected else {"num_classes": 0})
     if timm.models.is_model_in_modules(known, TAKE_ANY_SIZE):  # so that views may be smaller
         options["dynamic_img_size"] = True
-    with downloading(name):
-        return timm.create_model(known, pretrained=pretrained, num_classes=0, **options)
+    repository = _published(known).get("hf_hub_id") if pretrained else None
+    if repository and architecture.revision:
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{architecture.revision}"}
+    with downloading(architecture.name):
+        network = timm.create_model(known, pretrained=pretrained, **options)
+    revision = architecture.revision or (
+        repository and cached_commit(repository, "model.safetensors")
+    )
+    return network, architecture.model_copy(update={"revision": revision})
+
+
+def _cassle_resnet18(size: int, stem_padding: int) -> nn.Module:
+    """Its residuals are not zeroed, and for small images it has a stem that keeps them."""
+    import timm
+
+    network = timm.create_model("resnet18", num_classes=0, zero_init_last=False)
+    if size <= LARGEST_SMALL_IMAGE:
+        network.conv1 = nn.Conv2d(3, 64, 3, padding=stem_padding, bias=False)
+        network.maxpool = nn.Identity()
+    return network
+
+
+def has_stock_shape(name: str, size: int) -> bool:
+    return name not in SMALL_NETWORKS and not (name == "resnet18" and size <= LARGEST_SMALL_IMAGE)
 
 
 def _size_options(known: str, image_size: int) -> dict[str, Any]:
@@ -93,12 +138,12 @@ def patch_and_freedom(name: str) -> tuple[int | None, bool]:
     return None, not _size_options(known, 0)
 
 
-def hub_config(name: str, steps: Preprocessing) -> dict[str, Any]:
+def hub_config(architecture: Architecture, steps: Preprocessing, width: int) -> dict[str, Any]:
     """The config.json that `timm.create_model("local-dir:...")` reads."""
-    known = _known(name)
+    known, outputs = _known(architecture.name), width * architecture.projected
     return {
         "architecture": known.partition(".")[0],
-        "num_classes": 0,
+        "num_classes": outputs,
         "model_args": _size_options(known, steps.size),
         "pretrained_cfg": {
             "input_size": (3, steps.size, steps.size),
@@ -107,17 +152,6 @@ def hub_config(name: str, steps: Preprocessing) -> dict[str, Any]:
             "interpolation": steps.interpolation,
             "mean": steps.mean,
             "std": steps.std,
-            "num_classes": 0,
+            "num_classes": outputs,
         },
     }
-
-
-def resnet18(image_size: int, stem_padding: int) -> nn.Module:
-    """CaSSLe's ResNet-18: residuals not zeroed, and for small images a stem that keeps them."""
-    import timm
-
-    network = timm.create_model("resnet18", num_classes=0, zero_init_last=False)
-    if image_size <= LARGEST_SMALL_IMAGE:
-        network.conv1 = nn.Conv2d(3, 64, 3, padding=stem_padding, bias=False)
-        network.maxpool = nn.Identity()
-    return network

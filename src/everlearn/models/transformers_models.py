@@ -1,148 +1,175 @@
-"""Networks from transformers. It takes seconds to import, so only these functions do."""
+"""What all backbones from transformers share: loading, and weights under lasting names.
+
+transformers takes seconds to import, so only these functions do.
+"""
 
 import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+from torch import Tensor
 
 from everlearn.errors import EverlearnError
 from everlearn.hardware import seeded
-from everlearn.models.preprocessing import Preprocessing
-from everlearn.models.timm_models import downloading
-from everlearn.models.vision_tower import VisionTower
+from everlearn.modalities.base import Modality
+from everlearn.models.architecture import Architecture
+from everlearn.models.backbone import Backbone
+from everlearn.models.hub import downloading
+from everlearn.storage import under
 
-UNUSED_WEIGHTS = ("pooler", "masked_spec_embed", "decoder", "num_batches_tracked")
-BILINEAR = 2  # Pillow's number for it
-PROJECTED = "CLIPVisionModelWithProjection"
 TASK_DETAILS = ("id2label", "label2id", "_name_or_path")
+ONE_TOWER = ("CLIPVisionModelWithProjection", "ClapAudioModelWithProjection")
+"""Classes that AutoModel would load without their projection."""
+UNUSED = ("text_model", "text_projection", "decoder", "shared", "masked_spec_embed", "logit_")
 
 
-def load_tokenizer(name: str) -> Any:
-    import transformers
+class TransformersBackbone(Backbone):
+    """Its network is the library's own model, less the parts that give no vector.
 
-    with downloading(name):
-        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    Its state is under the names of the hub's checkpoints, which every version of transformers
+    reads. The names in memory change from one version to the next.
+    """
+
+    architecture: Architecture
+    processor_class: ClassVar[str]
+    core_names: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, network: Any, inputs: Any, architecture: Architecture) -> None:
+        self.core_name = next((n for n in self.core_names if hasattr(network, n)), "")
+        if hasattr(network, "encoder") and hasattr(network, "decoder"):
+            self.core_name = "encoder"
+        super().__init__(trimmed(network, architecture), inputs, architecture)
+        self.register_state_dict_post_hook(_to_checkpoint_names)
+        self.register_load_state_dict_pre_hook(_from_checkpoint_names)
+
+    @property
+    def core(self) -> Any:
+        return self.network.get_submodule(self.core_name)
+
+    def check_pooling(self) -> None:
+        """Refuse a model whose vector could only be guessed."""
+
+    @classmethod
+    def describe(
+        cls, model: Any, processor: Any, architecture: Architecture
+    ) -> tuple[Modality, Architecture]:
+        """How the model's own library reads an item, and pools it."""
+        raise NotImplementedError
 
 
-def load_model(name: str) -> Any:
-    import transformers
+def trimmed(model: Any, architecture: Architecture) -> Any:
+    unused = (*UNUSED, "pooler") if architecture.pooling else UNUSED
+    for name, _ in [*model.named_children(), *model.named_parameters(recurse=False)]:
+        if name.startswith(unused):
+            setattr(model, name, None)
+    return model
 
-    with downloading(name), _quiet(), seeded(0):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        model, loading = _model_class(config).from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-        )
-        missing = [
-            key for key in loading["missing_keys"] if not any(s in key for s in UNUSED_WEIGHTS)
-        ]
-        if missing:
-            raise EverlearnError(
-                f"{name} lacks {len(missing)} of its weights, such as {min(missing)}, so its "
-                "vectors would be random. Choose another model."
+
+def _to_checkpoint_names(backbone: Any, state: dict[str, Tensor], prefix: str, _: Any) -> None:
+    from transformers.core_model_loading import revert_weight_conversion
+
+    weights = under(prefix := f"{prefix}network.", state)
+    _replace(state, prefix, revert_weight_conversion(backbone.network, weights))
+
+
+def _from_checkpoint_names(backbone: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    network, core = backbone.network, backbone.core_name and f"{backbone.core_name}."
+    weights = under(prefix := f"{prefix}network.", state)
+    # Format version 1 had an image network as "tower", and only the core of a text network.
+    if core and not any(key.startswith((core, "tower.")) for key in weights):
+        weights = {core + key: tensor for key, tensor in weights.items()}
+    for old, new in (("tower.", core), ("projection.", "visual_projection.")):
+        weights = {new + k[len(old) :] if k.startswith(old) else k: t for k, t in weights.items()}
+    if weights.keys() != (wanted := network.state_dict().keys()):
+        with quiet(), seeded(0):
+            converted, report = type(network).from_pretrained(
+                None, config=network.config, state_dict=weights, output_loading_info=True
             )
-    return model
+        found = converted.state_dict()
+        weights = {key: found[key] for key in wanted - _missing(report)}
+    _replace(state, prefix, weights)
 
 
-def describe_vision_model(name: str) -> tuple[dict[str, Any], Preprocessing]:
-    """Its configuration and its preprocessing."""
+def _replace(state: dict[str, Tensor], prefix: str, weights: dict[str, Tensor]) -> None:
+    for key in under(prefix, state):
+        del state[prefix + key]
+    state.update({prefix + key: tensor for key, tensor in weights.items()})
+
+
+def _missing(report: dict[str, Any]) -> set[str]:
+    return {key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")}
+
+
+def load_config(name: str, revision: str | None = None) -> Any:
     import transformers
 
-    with downloading(name), _quiet():
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        described = json.loads(config.to_json_string(use_diff=False))
-        described = {key: described[key] for key in described if key not in TASK_DETAILS}
-        with torch.device("meta"):
-            if config.model_type == "timm_wrapper" or not is_vision_model(blank_model(described)):
-                raise EverlearnError(
-                    f"{name} is a '{config.model_type}' model, which cannot be trained on images "
-                    "here. Choose another --backbone."
-                )
-        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        return described, preprocessing_from(processor)
+    with downloading(name), quiet():
+        return transformers.AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
 
 
-def blank_model(described: dict[str, Any]) -> Any:
-    """A model of that configuration, with random weights. Nothing is downloaded."""
+def load_processor(kind: str, name: str, revision: str | None) -> Any:
     import transformers
 
-    config = transformers.CONFIG_MAPPING[described["model_type"]].from_dict(dict(described))
-    kind = _model_class(config)
-    if kind is transformers.AutoModel:
-        return kind.from_config(config, trust_remote_code=False).float()
-    return kind(config).float()
+    with downloading(name), quiet():
+        return getattr(transformers, kind).from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
 
 
-def stock_model(described: dict[str, Any], trained: Any) -> Any:
-    """The library's own model, with the weights of a VisionTower."""
-    if "vision_config" in described:  # CLIP, whose text tower was left behind
-        projected = {"projection_dim": described["projection_dim"], "architectures": [PROJECTED]}
-        described = described["vision_config"] | projected
-    with seeded(0):
-        model = blank_model(described)
-    pooler = getattr(model, "pooler", None)
-    VisionTower(model).load_state_dict(trained.state_dict())
-    if pooler is not None:  # a ViT's is unused and untrained, but strict loading asks for it
-        model.pooler = pooler
-    return model
+def load_model(name: str, revision: str | None) -> tuple[Any, set[str]]:
+    """The model, and the names of the weights that its checkpoint lacks."""
+    kind = _model_class(load_config(name, revision))
+    with downloading(name), quiet(), seeded(0):
+        model, report = kind.from_pretrained(
+            name,
+            revision=revision,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    return model, _missing(report)
+
+
+def described(config: Any) -> dict[str, Any]:
+    """A configuration as it is stored."""
+    values = json.loads(config.to_json_string(use_diff=False))
+    return {key: values[key] for key in values if key not in TASK_DETAILS}
+
+
+def blank_model(values: dict[str, Any]) -> Any:
+    """A model of a stored configuration, whose weights are yet to be loaded."""
+    import transformers
+    from transformers.initialization import no_init_weights
+
+    if values["model_type"] not in transformers.CONFIG_MAPPING:
+        raise EverlearnError(f"'{values['model_type']}' models need a newer transformers.")
+    config = transformers.CONFIG_MAPPING[values["model_type"]].from_dict(dict(values))
+    with no_init_weights(), seeded(0), quiet():
+        if (kind := _model_class(config)) is transformers.AutoModel:
+            return kind.from_config(config, trust_remote_code=False).float()
+        return kind(config).float()
 
 
 def _model_class(config: Any) -> Any:
     import transformers
 
-    is_projected = PROJECTED in (config.architectures or ())
-    return transformers.CLIPVisionModelWithProjection if is_projected else transformers.AutoModel
+    named = (name for name in config.architectures or () if name in ONE_TOWER)
+    return getattr(transformers, next(named, "AutoModel"))
 
 
-def is_vision_model(model: Any) -> bool:
-    takes_images = hasattr(model, "visual_projection") or model.main_input_name == "pixel_values"
-    # A masked autoencoder hides random patches even in evaluation mode.
-    return takes_images and not hasattr(model.config, "mask_ratio")
-
-
-def preprocessing_from(processor: Any) -> Preprocessing:
-    """What a transformers image processor does, in our terms."""
-    sizes = dict(processor.size)
-    size = resize = sizes.get("shortest_edge") or sizes["height"]
-    squash = not sizes.get("shortest_edge")
-    if getattr(processor, "crop_pct", None):  # ConvNeXt's rule, which ResNets share
-        squash = size >= 384
-        resize = size if squash else int(size / processor.crop_pct)
-    elif getattr(processor, "do_center_crop", False):
-        size = dict(processor.crop_size)["height"]
-    return Preprocessing(
-        size=size,
-        resize=max(size, resize),
-        squash=squash,
-        round_down=True,
-        interpolation="bilinear" if processor.resample == BILINEAR else "bicubic",
-        mean=processor.image_mean if processor.do_normalize else (0, 0, 0),
-        std=processor.image_std if processor.do_normalize else (1, 1, 1),
+def unsupported(name: str, reason: str) -> EverlearnError:
+    return EverlearnError(
+        f"{name or 'The model'} is not supported: {reason}. docs/models.md lists those that are."
     )
 
 
-def model_files(name: str) -> dict[Path, Path]:
-    """What a model that has been loaded needs, by its place in the model's folder."""
-    from transformers.utils import cached_file
-
-    with downloading(name):
-        folder = Path(cached_file(name, "config.json", local_files_only=True)).parent
-    weights = "*.safetensors" if any(folder.glob("*.safetensors")) else "pytorch_model*.bin"
-    # sentence-transformers keeps its later modules in numbered folders.
-    patterns = ("*.json", "*.txt", "*.model", "*.codes", "*.spm", weights, "[0-9]*_*/*")
-    files = (file for pattern in patterns for file in folder.glob(pattern) if file.is_file())
-    return {file.relative_to(folder): file for file in files}
-
-
-def without_decoder(model: Any) -> Any:
-    return model.encoder if hasattr(model, "encoder") and hasattr(model, "decoder") else model
-
-
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Loading a backbone without its task head is intended, so it needs no report."""
     from transformers.utils import logging
 

@@ -24,7 +24,7 @@ import yaml
 from everlearn.errors import EverlearnError, UnsuitablePair
 from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
-from everlearn.models.backbone import describe_pretrained, is_pretrained
+from everlearn.models.catalog import describe_pretrained, is_pretrained
 from everlearn.ops.distributed.batches import shardable
 from everlearn.registry import unknown_name
 from everlearn.settings import IMAGENET_MEAN, IMAGENET_STD, Section, Settings, flatten, merge
@@ -48,7 +48,7 @@ ADAPTING_PIXELS = ADAPTING_IMAGES * 64**2  # on a CPU
 ADAPTING_VIEW = 112  # on a CPU
 
 FIXED_FOR_A_RUN = (
-    *("method", "method_options", "backbone", "backbone_config", "stem_padding"),
+    *("method", "method_options", "backbone", "stem_padding"),
     *("image_size", "test_resize", "resizing", "mean", "std"),
 )
 
@@ -220,7 +220,6 @@ def for_network(layers: Layers, typical_side: int, device: torch.device) -> Laye
         chosen = {"image_size": size, "test_resize": round(size * own.resize / own.size)}
         pixels = flatten({"mean": own.mean, "std": own.std, "resizing": resizing})
         layers = layers.fill("the model", chosen | pixels)
-        layers = layers.override("the model", {"backbone_config": model.config})
         if kind == "cpu" and model.takes_any_size and size > ADAPTING_VIEW:
             whole_patches = ADAPTING_VIEW + -ADAPTING_VIEW % (model.patch or 1)
             layers = layers.fill("the device", {"views.size": whole_patches})
@@ -229,7 +228,6 @@ def for_network(layers: Layers, typical_side: int, device: torch.device) -> Laye
         layers = layers.fill("the data and the device", {"image_size": size})
         layers = layers.fill("the image size", {"test_resize": size})
         layers = layers.fill("built in", {"mean": IMAGENET_MEAN, "std": IMAGENET_STD})
-        layers = layers.override("built in", {"backbone_config": None})
     if (layers.settings.test_resize or size) < size:
         raise EverlearnError(f"test_resize must be at least the image size, {size}.")
     return layers

@@ -12,7 +12,8 @@ from everlearn import storage
 from everlearn.data.columns import Columns
 from everlearn.data.decoding import typical_side
 from everlearn.data.opening import Data
-from everlearn.encoders.loading import Encoder, load
+from everlearn.encoders.encoder import Encoder
+from everlearn.encoders.loading import load
 from everlearn.encoders.versions import REPLACEMENT, RUN_FORMAT, find_version
 from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device

@@ -88,11 +88,11 @@ def _score(
         return classes[logits[:, classes].argmax(1).cpu().numpy()]
 
     def augmented(chosen: np.ndarray, vectors: Tensor) -> np.ndarray:
-        views = Augmentation(CROP_AND_FLIP, encoder.preprocessing.size, only=0)
+        views = Augmentation(CROP_AND_FLIP, encoder.inputs.settings.size, only=0)
         size = min(settings.probe.batch_size, len(chosen))
         loader = Loader(train.source(CANVAS), chosen, train.labels, views, size, settings.seed, 0)
         classifier = fit_augmented_probe(
-            encoder.embed_images, encoder.width, loader, settings.probe
+            encoder.network.eager.embed, encoder.width, loader, settings.probe
         )
         return classifier(vectors).argmax(1).cpu().numpy()
 

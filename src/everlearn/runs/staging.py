@@ -14,7 +14,7 @@ from everlearn.data.source import Source
 from everlearn.hardware import choose_device
 from everlearn.modalities.augmentation import Augmentation
 from everlearn.settings import Settings
-from everlearn.training.learner import architecture_of
+from everlearn.training.learner import preprocessing_of
 
 CANVAS, PLAIN = "canvas", "plain"
 """The whole image, which crops are drawn from; and the image as the encoder sees it in use."""
@@ -45,7 +45,7 @@ class Staged:
         self, dataset: Dataset, settings: Settings, with_canvas: bool = True
     ) -> tuple[list[int], list[Skipped]]:
         """Decode `dataset`, whose rows these arrays describe. Return those kept, and the rest."""
-        plain = architecture_of(settings).preprocessing
+        plain = preprocessing_of(settings)
         renderings = {PLAIN: plain}
         if with_canvas:
             size = Augmentation.of(settings).size
@@ -63,4 +63,4 @@ class Staged:
         return Source.open(self.folder, rendering, choose_device(), often=rendering == CANVAS)
 
     def embed(self, encoder: Any, rows: np.ndarray) -> Tensor:
-        return encoder.embed_source(self.source(PLAIN), rows)
+        return encoder.network.eager.embed_source(self.source(PLAIN), rows)

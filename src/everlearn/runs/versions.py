@@ -17,7 +17,7 @@ from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Reader, chunks
 from everlearn.data.opening import open_data
 from everlearn.data.splits import class_names, class_numbers
-from everlearn.encoders.loading import Encoder
+from everlearn.encoders.encoder import Encoder
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.health import collapse_message, measure_health
 from everlearn.evaluation.probes import percent
@@ -224,7 +224,7 @@ def _accuracies(dataset: Dataset, encoders: list[Encoder]) -> list[float]:
     rows: list[int] = []
     parts = []
     with progress("Scoring", len(dataset), "items") as reach:
-        for chunk in chunks(Reader(dataset, encoders[0].prepare), encoders[0].chunk_size):
+        for chunk in chunks(Reader(dataset, encoders[0].prepare), encoders[0].inputs.chunk_size):
             places, samples = zip(*chunk, strict=True)
             parts.append(torch.stack([torch.as_tensor(e.embed(samples)) for e in encoders]).cpu())
             rows += places

@@ -3,36 +3,37 @@
 import math
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from everlearn.encoders.blocks import LEAST_NORM
+from everlearn.encoders.encoder import Encoder
 from everlearn.errors import EverlearnError, first_line
-from everlearn.gradients.engine import Factors, Trace, gradient_layer
+from everlearn.gradients.engine import TOKENS, Factors, Trace, gradient_layer
 from everlearn.gradients.objectives.base import Head
 from everlearn.gradients.objectives.simclr import contrast
 from everlearn.gradients.sketch import Sketch
 from everlearn.hardware import seeded
-from everlearn.models.images import ImageEncoder
-from everlearn.models.network import TOKENS
 from everlearn.ops.knn import Bank
 
 HEAD_WIDTH = 96
+LEAST_NORM = 1e-20  # gradients can be far below normalize's own floor
 NEGATIVES_PER_TOKEN, SHARE_KEPT = 2, 0.5
 
 
 class PatchTokens:
-    def __init__(self, encoder: ImageEncoder, size: int) -> None:
-        self.encoder = encoder
-        stem = next((m for m in encoder.network.modules() if isinstance(m, nn.Conv2d)), None)
+    def __init__(self, encoder: Encoder, size: int) -> None:
+        self.runtime = encoder.network.eager
+        backbone: Any = self.runtime.backbone
+        stem = next((m for m in backbone.modules() if isinstance(m, nn.Conv2d)), None)
         patch = stem.stride[0] if stem else 1
         self.size = max(1, round(size / patch)) * patch
         try:
             tokens = self._tokens([np.zeros((self.size, self.size, 3), np.uint8)])
-            if tokens.ndim != 3 or getattr(encoder.network, "output_fmt", None) == "NHWC":
+            if tokens.ndim != 3 or not backbone.has_readable_stages:
                 raise ValueError("it has no grid of patches that can be read")
         except (RuntimeError, AssertionError, ValueError, KeyError) as error:
             raise EverlearnError(
@@ -40,7 +41,7 @@ class PatchTokens:
                 "own --image-size, or a ViT such as timm/vit_small_patch16_224.dino."
             ) from error
         self.side = math.isqrt(tokens.shape[1])  # class and register tokens come first
-        self.has_gradients = encoder.has_other_mean and isinstance(encoder.layer, nn.Linear)
+        self.has_gradients = backbone.is_vit and isinstance(self.runtime.layer, nn.Linear)
 
     def __call__(self, samples: Sequence[np.ndarray]) -> Tensor:
         """N×patches×D, row by row."""
@@ -51,7 +52,7 @@ class PatchTokens:
 
     @torch.no_grad()
     def _tokens(self, samples: Sequence[np.ndarray]) -> Tensor:
-        return self.encoder.read(samples, [TOKENS])[TOKENS]
+        return self.runtime.tokens(np.stack(samples))
 
 
 class PatchGradients:
@@ -59,7 +60,7 @@ class PatchGradients:
 
     def __init__(self, plain: PatchTokens, support: Tensor) -> None:
         self.plain, self.bank = plain, Bank(support)
-        layer, device = gradient_layer(plain.encoder), plain.encoder.device
+        layer, device = gradient_layer(plain.runtime), plain.runtime.device
         with seeded(0):
             self.head = Head(support.shape[1], HEAD_WIDTH).to(device)
             self.sketch = Sketch(layer.out_features, layer.in_features, layer.bias is not None).to(
@@ -70,7 +71,7 @@ class PatchGradients:
         return torch.cat([self._of(sample) for sample in samples])
 
     def _of(self, sample: np.ndarray) -> Tensor:
-        trace = Trace(self.plain.encoder, [sample], [TOKENS])
+        trace = Trace(self.plain.runtime, [sample], [TOKENS])
         tokens = trace.pooled[TOKENS]
         near = self.bank.nearest(tokens[0].detach(), NEGATIVES_PER_TOKEN)[1].flatten()
         kept = np.random.default_rng(zlib.crc32(sample.tobytes())).random(len(near)) < SHARE_KEPT

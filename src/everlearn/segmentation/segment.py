@@ -17,7 +17,6 @@ from everlearn.data.opening import Data, warn_of_overlap
 from everlearn.encoders.loading import Model, load
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.overlap import Overlap
-from everlearn.models.images import ImageEncoder
 from everlearn.progress import progress
 from everlearn.segmentation import drawing, voting
 from everlearn.segmentation.segmenter import Options, Segmenter
@@ -71,8 +70,10 @@ def segment(
     rows, classes, unreadable = _find_classes(known, rows)
     if any(asked.masks):
         warn_of_overlap(known.images.select(rows), asked.images)
-    if not isinstance(encoder := load(model), ImageEncoder):
-        raise EverlearnError("segment needs an image model that is not boosted. Choose another.")
+    if (encoder := load(model)).modality != "image" or encoder.gradients:
+        raise EverlearnError(
+            "segment needs an image model that takes no gradients. Choose another."
+        )
     segmenter = Segmenter(
         encoder, lambda: (s for _, s in known.reader(rows)), len(rows), classes, options
     )

@@ -9,8 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from everlearn.data.masks import Scene
+from everlearn.encoders.encoder import Encoder
 from everlearn.errors import EverlearnError
-from everlearn.models.images import ImageEncoder
 from everlearn.segmentation import voting
 from everlearn.segmentation.features import PatchGradients, PatchTokens
 from everlearn.segmentation.memory import Sampling, fill_memory, squared
@@ -32,7 +32,7 @@ class Options(Section):
 class Segmenter:
     def __init__(
         self,
-        encoder: ImageEncoder,
+        encoder: Encoder,
         scenes: Callable[[], Iterator[Scene]],
         count: int,
         classes: np.ndarray,

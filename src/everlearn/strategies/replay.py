@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from everlearn.encoders.loading import frozen_encoder
 from everlearn.losses.redundancy import invariance
 from everlearn.methods.base import Method, Outputs, Terms
 from everlearn.modalities.loader import Batch, Loader
-from everlearn.models.images import backbone_encoder
 from everlearn.settings import NonNegative, Positive, Section, Width
 from everlearn.strategies.base import STRATEGIES, Strategy
 from everlearn.strategies.memory import IMAGES_PER_COPY, Reservoir
@@ -26,7 +26,7 @@ class Rehearsing(Strategy):
 
     def __init__(self, method: Method, options: Any) -> None:
         super().__init__(method, options)
-        self.reservoir = Reservoir(options.memory, method.backbone.architecture.preprocessing.size)
+        self.reservoir = Reservoir(options.memory, method.backbone.inputs.settings.size)
 
     def begin_task(self, method: Method, loader: Loader, has_past: bool) -> None:
         self.loader, self.offered = loader, int(self.reservoir.offered)
@@ -89,10 +89,10 @@ class DarkExperienceReplay(Rehearsing):
 
     @torch.no_grad()
     def end_task(self, method: Method, loader: Loader) -> None:
-        encoder = backbone_encoder(method.backbone)
+        encoder = frozen_encoder(method.backbone).network.eager
         for slots in self.remember(loader).split(IMAGES_PER_COPY):
             images = self.reservoir.pixels[slots].permute(0, 3, 1, 2) / 255
-            self.features[slots] = encoder.embed_images(images)
+            self.features[slots] = encoder.embed(images)
 
 
 @STRATEGIES.register("lump")

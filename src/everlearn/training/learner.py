@@ -5,16 +5,19 @@ from pathlib import Path
 
 from torch import nn
 
+from everlearn.encoders.encoder import Encoder
+from everlearn.encoders.loading import frozen_encoder
 from everlearn.errors import EverlearnError, require
 from everlearn.hardware import seeded
 from everlearn.methods import METHODS
 from everlearn.modalities.augmentation import LARGE_VIEWS, Augmentation
+from everlearn.modalities.image import Preprocessing
 from everlearn.modalities.loader import Loader
-from everlearn.models.backbone import WEIGHTS, Architecture, Backbone, is_pretrained
-from everlearn.models.base import Encoder
-from everlearn.models.images import ImageEncoder, backbone_encoder
+from everlearn.models.architecture import WEIGHTS
+from everlearn.models.backbone import Backbone
+from everlearn.models.catalog import is_pretrained, load_backbone, new_backbone
+from everlearn.models.image import ImageBackbone
 from everlearn.models.layers import set_rate
-from everlearn.models.preprocessing import Preprocessing
 from everlearn.progress import log
 from everlearn.settings import Settings
 from everlearn.storage import read_tensors, under, write_tensors
@@ -25,8 +28,8 @@ HEADS = "heads.safetensors"
 METHOD_SEED, STRATEGY_SEED = range(2)
 
 
-def architecture_of(settings: Settings) -> Architecture:
-    """Describe the backbone of `settings`, whose network must have been chosen."""
+def preprocessing_of(settings: Settings) -> Preprocessing:
+    """How a run reads images. Its network must have been chosen."""
     preprocessing = {
         "size": settings.image_size,
         "resize": settings.test_resize,
@@ -34,20 +37,18 @@ def architecture_of(settings: Settings) -> Architecture:
         "std": settings.std,
         **settings.resizing,
     }
-    assert settings.backbone is not None
-    return Architecture(
-        name=settings.backbone,
-        config=settings.backbone_config,
-        stem_padding=settings.stem_padding,
-        preprocessing=Preprocessing.parse(preprocessing),
-    )
+    return Preprocessing.parse(preprocessing)
+
+
+def _new_backbone(settings: Settings) -> Backbone:
+    return new_backbone(str(settings.backbone), preprocessing_of(settings), settings.stem_padding)
 
 
 def save_pretrained(settings: Settings, folder: Path) -> None:
     """Store the weights that a run starts from, if any, so that it never needs the hub again."""
     if is_pretrained(str(settings.backbone)):
         with seeded(settings.seed, METHOD_SEED):
-            Backbone(architecture_of(settings)).save(folder)
+            _new_backbone(settings).save(folder)
 
 
 class Learner(nn.Module):
@@ -58,7 +59,9 @@ class Learner(nn.Module):
         super().__init__()
         method_type, strategy_type = METHODS[settings.method], STRATEGIES[settings.strategy]
         with seeded(settings.seed, METHOD_SEED):
-            backbone = Backbone.load(start) if start else Backbone(architecture_of(settings))
+            backbone = load_backbone(start) if start else _new_backbone(settings)
+            if is_pretrained(str(settings.backbone)):
+                backbone.adapt_rate()
             backbone.freeze_statistics = bool(settings.freeze_statistics)
             backbone.train_only(settings.trained_blocks or 0)
             if settings.optimizer.backbone_lr_scale is not None:
@@ -82,8 +85,10 @@ class Learner(nn.Module):
         if settings.views.small_crops:
             sizes |= {stage.small_size for stage in (*views.stages, views)}
         for backbone in {self.method.branch(view)[0] for view in range(LARGE_VIEWS)}:
-            for size in sizes - {settings.image_size} if isinstance(backbone, Backbone) else ():
-                backbone.try_out(size)
+            for size in (
+                {*sizes, settings.image_size or 0} if isinstance(backbone, ImageBackbone) else ()
+            ):
+                backbone.check_trainable(size)
         if self.strategy.keeps_images:
             log.warning(
                 f"--strategy {settings.strategy} keeps up to {self.strategy.options.memory} of "
@@ -92,17 +97,17 @@ class Learner(nn.Module):
         if (settings.optimizer.warmup_epochs or 0) > (settings.epochs or math.inf):
             log.warning("Training ends inside the warm-up. Lower optimizer.warmup_epochs.")
 
-    def encoder(self) -> ImageEncoder:
+    def encoder(self) -> Encoder:
         """Copy the backbone as it is now, to embed with."""
-        return backbone_encoder(self.method.backbone)
+        return frozen_encoder(self.method.backbone)
 
     def branch_encoder(self, view: int) -> Encoder:
         """Give the backbone of one view with its projector, to embed in the shared space."""
         backbone, projector = self.method.branch(view)
-        if not isinstance(backbone, Backbone):
-            return backbone.encoder(projector)
-        network = nn.Sequential(backbone.network, projector)
-        return ImageEncoder(network, backbone.architecture.preprocessing)
+        backbone.head = nn.Sequential(*backbone.head, projector)
+        encoder = frozen_encoder(backbone.surveyed())
+        encoder.network.is_storable = False
+        return encoder
 
     def begin_task(self, loader: Loader, has_past: bool) -> None:
         self.to(loader.source.device).train()

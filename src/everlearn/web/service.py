@@ -13,6 +13,7 @@ from torch import Tensor
 
 from everlearn.data.dataset import Reader
 from everlearn.data.images import decode_image
+from everlearn.encoders.encoder import Encoder
 from everlearn.errors import EverlearnError, UnreadableItem
 from everlearn.indexing.clusters import describe_clusters, fit_clusters, has_clusters
 from everlearn.indexing.editing import relabel_items
@@ -20,7 +21,6 @@ from everlearn.indexing.folder import Index, State
 from everlearn.indexing.items import TO_FIND_AGAIN, Originals
 from everlearn.indexing.searching import Searcher
 from everlearn.indexing.store import among
-from everlearn.models.base import Encoder
 from everlearn.web.guard import refusal
 
 LARGEST_UPLOAD = 32 << 20

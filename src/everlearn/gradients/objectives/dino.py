@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from everlearn.gradients.objectives.base import OBJECTIVES, Head, Objective
-from everlearn.modalities.views import random_crops
+from everlearn.gradients.views import random_crops
 
 OUTPUTS = 2048
 GLOBAL, LOCAL = 2, 10

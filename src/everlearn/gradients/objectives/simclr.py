@@ -10,8 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from everlearn.gradients.objectives.base import OBJECTIVES, Head, Objective
+from everlearn.gradients.views import GRID, delete_words, grid_crops, noise_and_shift
 from everlearn.losses.contrastive import cosine_logits
-from everlearn.modalities.views import GRID, delete_words, grid_crops, noise_and_shift
+from everlearn.models.architecture import OWN
 
 TEMPERATURE = 0.07
 
@@ -45,18 +46,22 @@ class SimCLR(Objective):
         self.register_buffer("negatives", torch.empty(0, self.sizes.outputs))
 
     def views(self, content: Any, sample: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        encoder, views = self.encoder, range(self.view_count)
-        if encoder.modality == "image":
+        inputs, views = self.encoder.inputs, range(self.view_count)
+        if inputs.name == "image":
             return grid_crops(content, len(sample))
-        if encoder.modality == "text":
-            return [encoder.preprocess(delete_words(content, rng)) for _ in views]
+        if inputs.name == "text":
+            return [inputs.preprocess(delete_words(content, rng)) for _ in views]
         return [
-            noise_and_shift(sample, encoder.noise_unit, encoder.rows_per_frame, rng) for _ in views
+            noise_and_shift(sample, inputs.settings.noise_unit, inputs.rows_per_frame, rng)
+            for _ in views
         ]
 
     def remember(self, views: Iterable[list[np.ndarray]]) -> None:
-        embedded = [self.encoder.embed(own[: self.sizes.views_per_negative]) for own in views]
-        self.negatives = F.normalize(self.head(torch.cat(embedded))).half()
+        network, kept = self.encoder.network, self.sizes.views_per_negative
+        embedded = np.concatenate([network.pool(own[:kept], [OWN])[OWN] for own in views])
+        self.negatives = F.normalize(
+            self.head(torch.from_numpy(embedded).to(self.negatives.device))
+        ).half()
 
     def loss(self, embeddings: Tensor) -> Tensor:
         return contrast(self.head(embeddings), self.negatives, self.sizes.push_temperature)

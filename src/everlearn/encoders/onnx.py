@@ -1,0 +1,119 @@
+"""A whole encoder as one ONNX graph."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from everlearn.encoders.encoder import Encoder
+from everlearn.errors import EverlearnError, first_line, require
+from everlearn.models.architecture import OWN
+from everlearn.models.freezing import freeze
+
+TOLERANCE = 1e-3
+EXAMPLE_TEXTS = ("a short text", "and one that is longer than the first, by a good many words", "a")
+
+
+class WholeEncoder(nn.Module):
+    """From the inputs that a model's own library makes to an encoder's vectors."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        if encoder.gradients:
+            raise EverlearnError("This encoder takes gradients, which only everlearn can do.")
+        self.backbone = freeze(encoder.network.build().eval(), torch.float32)
+        self.inputs, self.blocks, self.projection = (
+            encoder.inputs,
+            encoder.blocks,
+            encoder.projection,
+        )
+        if self.projection:
+            self.register_buffer("mean", torch.tensor(self.projection.mean))
+            self.register_buffer("matrix", torch.tensor(self.projection.matrix))
+
+    def forward(self, first: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        if attention_mask is not None:
+            first = torch.where(attention_mask > 0, first, -1)
+        elif getattr(self.inputs.settings, "frequency_first", False):
+            first = first.mT
+        pooled = self.backbone.pool(first, self.blocks or [OWN])
+        if not self.blocks:
+            return pooled[OWN]
+        features = torch.cat([F.normalize(pooled[name]) for name in self.blocks], dim=1)
+        if not self.projection:
+            return features
+        vectors = (features - self.mean) @ self.matrix
+        return F.normalize(vectors) if self.projection.normalise else vectors
+
+    def example(self, count: int) -> dict[str, Tensor]:
+        """Inputs by their names in the graph. Their length grows with `count`, where it may."""
+        inputs, rng = self.inputs, np.random.default_rng(count)
+        if inputs.name == "image":
+            size = inputs.settings.size
+            return {"images": torch.from_numpy(rng.random((count, 3, size, size), np.float32))}
+        if inputs.name == "text":
+            if inputs.settings.prompt and not inputs.settings.pool_prompt:
+                raise EverlearnError(
+                    "This model leaves its prompt out of its pooling, which a graph cannot."
+                )
+            texts = [text * count for text in EXAMPLE_TEXTS[:count]]
+            ids = torch.from_numpy(inputs.collate(list(map(inputs.preprocess, texts))))
+            return {"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long()}
+        clips = rng.normal(0, 0.1, (count, count * len(inputs.example))).astype(np.float32)
+        batch = torch.from_numpy(inputs.collate(list(map(inputs.preprocess, clips))))
+        if not inputs.settings.frames:
+            return {"input_values": batch}
+        return {
+            "input_features": batch.mT.contiguous() if inputs.settings.frequency_first else batch
+        }
+
+
+def trace(module: nn.Module, example: dict[str, Tensor], outputs: list[str]) -> Any:
+    """Export a module whose inputs may have any batch size and, if they are N×L, any length."""
+    require("onnx", "onnx", "onnxscript")
+    logging.getLogger("torch.onnx").setLevel("ERROR")
+    free = torch.export.Dim.AUTO
+    shapes = [{0: "batch"} | ({1: free} if t.ndim == 2 else {}) for t in example.values()]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.onnx.export(
+                module.eval(),
+                tuple(example.values()),
+                input_names=list(example),
+                output_names=outputs,
+                dynamic_shapes=tuple(shapes),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise EverlearnError(
+            f"The model cannot be written as ONNX ({first_line(error)})."
+        ) from error
+
+
+def write_onnx(encoder: Encoder, path: Path, description: dict[str, Any]) -> float:
+    """Returns how far onnxruntime's vectors are from ours, as a share of their length."""
+    require("onnx", "onnxruntime")
+    import onnxruntime
+
+    module = WholeEncoder(encoder)
+    program = trace(module, module.example(2), ["embedding"])
+    program.model.metadata_props["everlearn"] = json.dumps(description)
+    if encoder.modality == "text":
+        program.model.metadata_props["tokenizer"] = encoder.inputs.tokenizer.to_str()  # type: ignore[attr-defined]
+    program.save(path, external_data=False)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    check = module.example(3)
+    (theirs,) = session.run(None, {name: tensor.numpy() for name, tensor in check.items()})
+    ours = module(*check.values()).numpy()
+    error = float(np.linalg.norm(theirs - ours) / np.linalg.norm(ours))
+    if not error < TOLERANCE:
+        raise EverlearnError(
+            f"In onnxruntime the vectors are off by {error:.1%}, so nothing was written."
+        )
+    return error
