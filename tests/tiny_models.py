@@ -25,7 +25,12 @@ def tokenizer():
     backend = Tokenizer(models.WordLevel(vocabulary, "[UNK]"))
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
     backend.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    special = {"pad_token": "[PAD]", "cls_token": "[CLS]", "unk_token": "[UNK]"}
+    special = {
+        "pad_token": "[PAD]",
+        "cls_token": "[CLS]",
+        "sep_token": "[SEP]",
+        "unk_token": "[UNK]",
+    }
     return hf.PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=40, **special)
 
 

@@ -4,7 +4,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from everlearn.modalities.image import Preprocessing
 from helpers import TINY, assert_same, stored
 from PIL import Image
 
@@ -13,6 +12,7 @@ from everlearn.data import decoding, source
 from everlearn.data.decoding import decode_to_disk
 from everlearn.data.opening import open_data
 from everlearn.data.source import PixelFile, Source
+from everlearn.modalities.image import Preprocessing
 
 SQUARE = Preprocessing(size=16, resize=16, mean=(0, 0, 0), std=(1, 1, 1))
 CPU = torch.device("cpu")

@@ -3,12 +3,12 @@ import io
 import numpy as np
 import pytest
 import torch
-from everlearn.modalities.image import Preprocessing
 from PIL import ExifTags, Image
 from torchvision import transforms
 
 from everlearn.data.images import decode_image
 from everlearn.errors import UnreadableItem
+from everlearn.modalities.image import Preprocessing
 
 UPRIGHT = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
 # What a camera stores for each EXIF orientation.

@@ -7,18 +7,18 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from everlearn.encoders.folders import with_blocks
-from everlearn.gradients.features import gradients_for
-from everlearn.gradients.views import delete_words, grid_crops, noise_and_shift
-from everlearn.models.architecture import OWN
 from tiny_models import FAMILIES, items_for
 from torch import nn
 
 import everlearn
 from everlearn.data.opening import open_data
+from everlearn.encoders.folders import with_blocks
 from everlearn.gradients.engine import Factors, Trace
+from everlearn.gradients.features import gradients_for
 from everlearn.gradients.objectives import OBJECTIVES
 from everlearn.gradients.sketch import Sketch
+from everlearn.gradients.views import delete_words, grid_crops, noise_and_shift
+from everlearn.models.architecture import OWN
 
 pytestmark = pytest.mark.usefixtures("float32")
 
@@ -67,7 +67,13 @@ def test_batched_features_equal_autograd_one_sample_at_a_time(open_encoder, fami
     items = items_for(encoder.modality, 3)
     blocks = with_blocks(encoder, gradients_for(encoder.modality))
     blocks.gradients.remember_negatives(open_data(items, encoder.modality))
-    found = dict(zip(blocks.blocks, torch.from_numpy(blocks.encode(items)).split(blocks.widths, 1), strict=True))
+    found = dict(
+        zip(
+            blocks.blocks,
+            torch.from_numpy(blocks.encode(items)).split(blocks.widths, 1),
+            strict=True,
+        )
+    )
     for (name, objective), row in itertools.product(blocks.gradients.objectives.items(), (0, 2)):
         prepared = blocks.prepare(items[row])
         views = objective.views_of(prepared.contents[0], prepared.samples[0])
@@ -87,7 +93,9 @@ def test_the_factors_are_the_exact_gradient(open_encoder):
         assert (gradient - expected).norm() < 1e-3 * expected.norm()
 
 
-@pytest.mark.parametrize("family", [*sorted(FAMILIES.keys() - {"resnet", "wavlm", "dinov3"}), "timm vit"])
+@pytest.mark.parametrize(
+    "family", [*sorted(FAMILIES.keys() - {"resnet", "wavlm", "dinov3"}), "timm vit"]
+)
 def test_the_layer_is_the_last_attention_output(open_encoder, family):
     runtime = open_encoder(family).network.eager
     last = runtime.backbone.stages[-1]

@@ -48,7 +48,9 @@ def stock_vector(folder, family, modality, item):
 
 
 @pytest.mark.parametrize("family", FAMILIES | OTHER_FAMILIES)
-def test_a_batch_equals_transformers_item_by_item_and_is_stored_whole(model_folder, family, tmp_path):
+def test_a_batch_equals_transformers_item_by_item_and_is_stored_whole(
+    model_folder, family, tmp_path
+):
     encoder = everlearn.load(model_folder(family))
     items = items_for(encoder.modality, 3)
     expected = [
@@ -91,7 +93,9 @@ def test_weights_under_the_names_of_an_earlier_transformers_open(model_folder, t
         ("wav2vec2", "preprocessor_config.json", {"do_normalize": False}),
     ],
 )
-def test_identity_covers_all_that_decides_a_vector(model_folder, tmp_path, family, filename, change):
+def test_identity_covers_all_that_decides_a_vector(
+    model_folder, tmp_path, family, filename, change
+):
     copy, own = shutil.copytree(model_folder(family), tmp_path / "m"), model_folder(family)
     assert everlearn.load(copy).identity == everlearn.load(own).identity
     (copy / filename).write_text(json.dumps(json.loads((own / filename).read_text()) | change))
@@ -154,7 +158,7 @@ def test_sentence_transformers_steps_are_followed(model_folder, tmp_path, poolin
     model.save(str(tmp_path), create_model_card=False)
     texts = items_for("text", 8)
     np.testing.assert_allclose(
-        everlearn.load(tmp_path).encode(texts), model.encode(texts), atol=1e-4
+        everlearn.load(tmp_path, truncate=True).encode(texts), model.encode(texts), atol=1e-4
     )
 
 
@@ -208,7 +212,7 @@ def test_all_of_a_long_item_counts_unless_it_is_truncated(model_folder, family):
     encoder = everlearn.load(model_folder(family))
     items, ends = long_items(encoder.modality)
     whole = normalize(encoder.encode(items))
-    assert (normalize(encoder.encode(ends)) @ whole.T).argmax(0).tolist() == [0, 1]
+    assert (normalize(encoder.encode(ends)) @ whole.T).argmax(1).tolist() == [0, 1]
     assert np.abs(whole[0] - whole[1]).max() > 1e-3
     np.testing.assert_allclose(*everlearn.load(encoder, truncate=True).encode(items), atol=1e-4)
 

@@ -85,7 +85,7 @@ class ImageModality(Modality):
         # Squares overlap by what the centre crop takes off.
         count = math.ceil(long / short * self.settings.resize / self.settings.size)
         reach = max(short, math.ceil(long / MOST_WINDOWS))
-        starts = np.linspace(0, long - reach, min(count, MOST_WINDOWS)).round().astype(int)
+        starts = np.linspace(0, long - reach, min(count, MOST_WINDOWS)).round().astype(int).tolist()
         is_wide = content.width == long
         boxes = [(n, 0, n + reach, short) if is_wide else (0, n, short, n + reach) for n in starts]
         return [content.crop(box).resize((short, short)) for box in boxes]

@@ -122,5 +122,7 @@ class TextModality(Modality):
         """The vocabulary, and how awkward text is cut. A tokenizer's file varies by version."""
         vocabulary = self.tokenizer.get_vocab()
         ordered = sorted(vocabulary, key=vocabulary.__getitem__)
-        awkward = " Éa  İß ﬁ\tx\ny don't 3.14 12345 a_b-c 猫と犬 😀 " + " ".join(ordered[::997])
+        awkward = " Éa  İß ﬁ\tx\ny don't 3.14 12345 a_b-c 猫と犬 😀 " + " ".join(
+            ordered[:: len(ordered) // 50 + 1]
+        )
         return storage.digest(*ordered, str(self.tokenizer.encode(awkward + awkward.upper()).ids))
