@@ -17,7 +17,9 @@ from torch import nn
 import everlearn
 from everlearn import EverlearnError
 from everlearn.boosting.selection import PLAIN, Search, label_free_recipe
-from everlearn.boosting.whitening import paper_pca, whitening, whitening_axes
+from everlearn.boosting.whitening import paper_pca
+from everlearn.encoders.encoder import Encoder
+from everlearn.modalities.image import ImageModality
 from everlearn.ops.vote import nearest_others
 
 TRAIN, TEST = make_texts(6, 40, seed=0), make_texts(6, 20, seed=1)
@@ -51,6 +53,7 @@ def test_a_new_process_gives_the_same_vectors(model_folder, tmp_path):
     assert {path.name for path in boosted.encoder.iterdir()} == {
         "boosted.json",
         "state.safetensors",
+        "projection.safetensors",
     }
 
 
@@ -67,21 +70,12 @@ def test_pca_equals_scikit_learn(shape):
     vectors = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * torch.linspace(
         1, 4, shape[1]
     )
-    ours, theirs = paper_pca(vectors, 8)(vectors), PCA(8, svd_solver="full").fit_transform(vectors)
-    np.testing.assert_allclose(ours.abs(), np.abs(theirs), atol=0.03)
+    ours, theirs = (
+        paper_pca(vectors, 8)(vectors.numpy()),
+        PCA(8, svd_solver="full").fit_transform(vectors),
+    )
+    np.testing.assert_allclose(np.abs(ours), np.abs(theirs), atol=0.03)
     assert paper_pca(vectors, 30) is None
-
-
-def test_whitening_equals_scikit_learn_and_keeps_what_a_small_sample_misses():
-    vectors = torch.randn(200, 12, generator=torch.Generator().manual_seed(0)) * torch.linspace(
-        1, 9, 12
-    )
-    theirs = normalize(PCA(whiten=True).fit_transform(vectors))
-    np.testing.assert_allclose(
-        whitening(whitening_axes(vectors), 1)(vectors).abs(), np.abs(theirs), atol=0.01
-    )
-    narrow = F.pad(vectors[:20], (0, 1))
-    assert whitening(whitening_axes(narrow), 1)(100 * torch.eye(13)[-1:])[0, -1] > 0.99
 
 
 def test_leaving_one_out_among_duplicates():
@@ -195,7 +189,7 @@ def test_embedded_rows_stay_with_their_ids(model_folder, tmp_path, suffix):
     ]
     (tmp_path / "in.jsonl").write_text("\n".join([*rows[:7], "{torn", *rows[7:]]))
     encoder = everlearn.load(model_folder("bert"))
-    encoder.chunk_size = 3
+    encoder.inputs.chunk_size = 3
     result = everlearn.embed(encoder, tmp_path / "in.jsonl", tmp_path / f"out{suffix}")
     if suffix == ".npy":
         ids, vectors = json.loads(result.ids.read_text()), np.load(result.out)
@@ -211,12 +205,14 @@ def test_embedded_rows_stay_with_their_ids(model_folder, tmp_path, suffix):
         everlearn.embed(encoder, texts, result.out)
 
 
-def test_embed_holds_a_bounded_number_of_items(run, tmp_path):
-    encoder, ahead = everlearn.load(run), []
-    prepare, embed, held = encoder.prepare, encoder.embed, []
-    encoder.chunk_size = 50
-    encoder.prepare = lambda item: held.append(0) or prepare(item)
-    encoder.embed = lambda samples: ahead.append(len(held) - 50 * len(ahead)) or embed(samples)
+def test_embed_holds_a_bounded_number_of_items(run, tmp_path, monkeypatch):
+    encoder, ahead, held = everlearn.load(run), [], []
+    prepare, embed = Encoder.prepare, Encoder.embed
+    monkeypatch.setattr(ImageModality, "chunk_size", 50)
+    monkeypatch.setattr(Encoder, "prepare", lambda *a: held.append(0) or prepare(*a))
+    monkeypatch.setattr(
+        Encoder, "embed", lambda *a: ahead.append(len(held) - 50 * len(ahead)) or embed(*a)
+    )
     everlearn.embed(encoder, np.zeros((3000, 16, 16), np.uint8), tmp_path / "v.npy")
     assert max(ahead) < 1200
 

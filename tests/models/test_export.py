@@ -54,8 +54,6 @@ def test_onnx_gives_our_vectors(tmp_path, run, float32):
 
 
 def test_what_cannot_be_exported(tmp_path, run, model_folder, monkeypatch):
-    with pytest.raises(EverlearnError, match="'bert' model"):
-        everlearn.export(model_folder("bert"), tmp_path / "out")
     with pytest.raises(EverlearnError, match="Unknown format"):
         everlearn.export(run, tmp_path / "out", format="pickle")
     monkeypatch.setattr("everlearn.errors.find_spec", lambda _: None)

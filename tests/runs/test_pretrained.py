@@ -49,7 +49,7 @@ def test_a_run_keeps_its_start_and_resumes_without_the_model(
     before = load_file(whole / "versions/0/encoder.safetensors")
     moved = [key for key in before if not torch.equal(before[key], after[key])]
     assert moved
-    assert all(".2." in key or key.startswith("tower.layernorm") for key in moved)
+    assert all(".2." in key or key.startswith("layernorm") for key in moved)
 
 
 def test_a_vit_trains_its_last_block_and_on_a_cpu_has_small_views():
