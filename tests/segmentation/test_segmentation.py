@@ -110,8 +110,8 @@ def test_patch_gradients_sum_to_autograds(model_folder, float32, monkeypatch):
     gradients.sketch.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     assert gradients([sample]).shape == (1, 16, 64)
 
-    weight = encoder.layer.weight.requires_grad_()
-    last = encoder.forward([sample]).tokens
+    weight = tokens.runtime.layer.weight.requires_grad_()
+    last = tokens.runtime.backbone.run(torch.from_numpy(sample[None])).tokens
     near = (F.normalize(last[0]) @ tokens([other])[0].T).topk(2).indices.flatten()
     loss = contrast(gradients.head(last), gradients.head(tokens([other])[0][near]), 1.0)
     terms = seen[0].deltas.mT @ seen[0].inputs
