@@ -38,7 +38,10 @@ def main():
 
     def score(model, chosen, note=""):
         encoder = everlearn.load(model)
-        row = {name: everlearn.evaluate(encoder, *pair).accuracy for name, pair in chosen.items()}
+        row = {
+            name: everlearn.evaluate(encoder, *pair, protocol="knn").accuracy
+            for name, pair in chosen.items()
+        }
         print(Path(model).name, *(f"{name} {a:.1f}" for name, a in row.items()), note, flush=True)
 
     print(machine(), vars(options))

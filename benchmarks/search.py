@@ -13,13 +13,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from common import best_seconds, machine
 
-from everlearn.indexing.searching import Searcher
-from everlearn.indexing.store import FIELDS, ROWS_PER_READ, Store
+import everlearn
+from everlearn.data.vectors import EMBEDDING, MADE_BY, as_column
 from everlearn.ops.knn import Bank
-from everlearn.settings import Vote
 
 WIDTH = 384
 
@@ -66,20 +66,32 @@ def exact(make):
 
 
 def build(folder):
-    store, started = Store(Path(folder), "cosine"), time.monotonic()
-    store.create(WIDTH)
-    for start in range(0, 10**6, ROWS_PER_READ):
-        ids = range(start, min(start + ROWS_PER_READ, 10**6))
-        items = pa.Table.from_pylist([{"id": str(number)} for number in ids], FIELDS)
-        store.put(items, torch.from_numpy(clustered(len(ids), 10 + start)), replacing=False)
-    store.tidy()
+    started = time.monotonic()
+    synthetic_index(Path(folder), 10**6)
     print(f"Built in {time.monotonic() - started:.0f} s, {peak()}")
 
 
+def synthetic_index(folder, count):
+    """Made-up vectors, brought in as those of `embed` are. Its encoder costs next to nothing."""
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, WIDTH, 16), torch.nn.Flatten())
+    encoder = everlearn.load(network, preprocessing={"size": 16})
+    columns = {"id": pa.string(), EMBEDDING: pa.list_(pa.float32(), WIDTH)}
+    schema = pa.schema(columns, metadata={MADE_BY: encoder.identity})
+    with pq.ParquetWriter(
+        file := folder / "vectors.parquet", schema, use_dictionary=False
+    ) as writer:
+        for start in range(0, count, 2**15):
+            ids = [f"item-{number}" for number in range(start, min(start + 2**15, count))]
+            writer.write_table(
+                pa.table([ids, as_column(clustered(len(ids), 10 + start))], schema=schema)
+            )
+    return everlearn.Index(everlearn.index(encoder, file, folder / "index"), encoder)
+
+
 def query(folder):
-    searcher = Searcher(Store(Path(folder), "cosine"), Vote())
-    queries, found, times = torch.from_numpy(clustered(500, 2)), [], []
-    for one in queries.split(1):
+    searcher = everlearn.Index(Path(folder, "index")).searcher()
+    queries, found, times = clustered(500, 2), [], []
+    for one in queries[:, None]:
         started = time.perf_counter()
         found += searcher.nearest(one, 10)
         times.append(1000 * (time.perf_counter() - started))

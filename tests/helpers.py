@@ -88,6 +88,18 @@ def assert_same(first, second):
     torch.testing.assert_close(first, second, rtol=tolerance, atol=tolerance)
 
 
+def vectors_in(index):
+    """By id, each item's vector and whether it is only mapped."""
+    from everlearn.indexing.index import Index
+    from everlearn.indexing.states import MAPPED
+
+    store = Index(index).store
+    with store.reading() as db:
+        ids, contents = zip(*db.execute("SELECT id, content FROM items ORDER BY id"), strict=True)
+    rows, kinds = (current := store.states()[0]).find(np.array(contents))
+    return list(ids), current.values[rows], (kinds == MAPPED).tolist()
+
+
 def command(*arguments):
     return [sys.executable, "-m", "everlearn", *map(str, arguments)]
 

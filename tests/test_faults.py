@@ -59,9 +59,10 @@ def test_a_damaged_checkpoint(tmp_path, run, photos, monkeypatch):
     assert everlearn.resume(copy).version == 3
 
 
-def test_a_damaged_index(tmp_path, run, photos):
+@pytest.mark.parametrize("pattern", ["items.sqlite", "states/*/*/values"])
+def test_a_damaged_index(tmp_path, run, photos, pattern):
     index = everlearn.index(run, photos, tmp_path / "index").index
-    for file in index.glob("states/*/items.lance/data/*"):
+    for file in index.glob(pattern):
         file.write_bytes(file.read_bytes()[:99])
     with pytest.raises(EverlearnError, match="restore a backup"):
         everlearn.search(index, photos)

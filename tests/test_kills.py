@@ -7,12 +7,10 @@ import time
 
 import numpy as np
 import pytest
-from helpers import TINY, assert_same, make_images, stored
+from helpers import TINY, assert_same, make_images, stored, vectors_in
 
 import everlearn
 from everlearn.encoders.versions import RUN_FORMAT
-from everlearn.indexing.folder import Index
-from everlearn.indexing.store import vectors_of
 from everlearn.runs.folder import RunFolder
 
 KILLS = int(os.environ.get("EVERLEARN_KILLS", 3))
@@ -29,7 +27,9 @@ def call(started, verb, arguments, options):
 def killed(original, folder, verb, *arguments, **options):
     """First leave `folder` as the whole command does, then as each kill does."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "everlearn.runs.run", "torch._dynamo", "lancedb"])
+    context.set_forkserver_preload(
+        [__name__, "everlearn.runs.run", "torch._dynamo", "everlearn.indexing.filling"]
+    )
     seconds = 60
     for share in [None, *np.random.default_rng(0).random(KILLS)]:
         shutil.rmtree(folder, ignore_errors=True)
@@ -91,9 +91,9 @@ def test_an_index(tmp_path, run, photos, verb):
     for _ in killed(original, folder, verb, *arguments):
         query = photos / "class0/000.png"
         assert everlearn.search(folder, query).results[0].id == str(query)
-        if len(Index.open(folder).states) == 1:
+        if len(everlearn.Index(folder).store.states()) == 1:
             getattr(everlearn, verb)(*arguments)
-        items = Index.open(folder).current.store.read(["id", "vector"]).sort_by("id")
+        items = vectors_in(folder)
         whole = whole or items
-        assert items["id"] == whole["id"]
-        np.testing.assert_allclose(vectors_of(items), vectors_of(whole), atol=1e-3)
+        assert items[0] == whole[0]
+        np.testing.assert_allclose(items[1], whole[1], atol=1e-3)

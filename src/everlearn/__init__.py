@@ -16,10 +16,16 @@ if TYPE_CHECKING:
     from everlearn.encoders.encoder import Encoder
     from everlearn.encoders.export import ExportResult
     from everlearn.evaluation.evaluate import Evaluation
-    from everlearn.indexing.folder import Index
-    from everlearn.indexing.querying import ClassifyResult, ClusterResult, SearchResult
-    from everlearn.indexing.upgrading import MoveResult
-    from everlearn.indexing.verbs import AddResult, EditResult
+    from everlearn.indexing.index import Index
+    from everlearn.indexing.results import (
+        AddResult,
+        ClassifyResult,
+        ClusterResult,
+        EditResult,
+        ItemsResult,
+        MoveResult,
+        SearchResult,
+    )
     from everlearn.runs.drift import DriftResult
     from everlearn.runs.results import DemoResult, DryRun, ExperimentResult, TrainResult
     from everlearn.runs.run import Run
@@ -35,10 +41,10 @@ _TYPES = {
     "encoders.export": "ExportResult",
     "encoders.loading": "Encoder",
     "evaluation.evaluate": "Evaluation",
-    "indexing.folder": "Index",
-    "indexing.querying": "ClassifyResult ClusterResult SearchResult",
-    "indexing.upgrading": "MoveResult",
-    "indexing.verbs": "AddResult EditResult",
+    "indexing.index": "Index",
+    "indexing.results": (
+        "AddResult ClassifyResult ClusterResult EditResult ItemsResult MoveResult SearchResult"
+    ),
     "runs.drift": "DriftResult",
     "runs.results": "DemoResult DryRun ExperimentResult TrainResult",
     "runs.run": "Run",

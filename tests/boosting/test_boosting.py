@@ -62,7 +62,9 @@ def test_plain_is_the_papers_protocol(model_folder, tmp_path):
     train, test = (normalize(encoder.encode(texts)) for texts, _ in (TRAIN, TEST))
     expected = KNeighborsClassifier(20).fit(train, TRAIN[1]).score(test, TEST[1])
     plain = everlearn.boost(encoder, TRAIN, tmp_path / "e", features="plain")
-    assert everlearn.evaluate(plain, TRAIN, TEST).accuracy == pytest.approx(100 * expected, abs=1)
+    assert everlearn.evaluate(plain, TRAIN, TEST, protocol="knn").accuracy == pytest.approx(
+        100 * expected, abs=1
+    )
 
 
 @pytest.mark.parametrize("shape", [(200, 30), (30, 200)])
@@ -120,8 +122,8 @@ def test_auto_falls_back_to_plain():
 def test_auto_end_to_end(model_folder, tmp_path):
     auto = everlearn.boost(model_folder("bert"), TRAIN, tmp_path / "auto")
     assert {"plain", "+ kl", "+ simclr", "mean, whitened"} <= {c.name for c in auto.candidates}
-    plain = everlearn.evaluate(model_folder("bert"), TRAIN, TEST).accuracy
-    assert everlearn.evaluate(auto, TRAIN, TEST).accuracy > plain + 10
+    plain = everlearn.evaluate(model_folder("bert"), TRAIN, TEST, protocol="knn").accuracy
+    assert everlearn.evaluate(auto, TRAIN, TEST, protocol="knn").accuracy > plain + 10
     assert everlearn.evaluate(auto, TRAIN, TEST, shots=5).train_count == 30
 
 

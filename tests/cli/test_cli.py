@@ -77,7 +77,9 @@ def test_json_is_alone_on_standard_output(cli, tmp_path, photos):
     keys = {"average_accuracy", "forgetting", "forward_transfer", "accuracy_matrix", "protocol"}
     assert code == 0
     assert set(json.loads(out)) >= keys | {"train_seconds", "images_per_second"}
-    assert json.loads(cli("evaluate", tmp_path / "r", *data, "--json")[1])["protocol"] == "knn"
+    assert (
+        json.loads(cli("evaluate", tmp_path / "r", *data, "--json")[1])["protocol"] == "classifier"
+    )
     assert "Average accuracy" in cli("resume", tmp_path / "r")[1]
 
 
@@ -85,7 +87,9 @@ def test_the_main_job_for_people(cli, tmp_path, photos):
     run = tmp_path / "run"
     assert f"Saved {run}@1" in cli("train", photos, "--out", run, *SMALL)[1]
     assert f"Saved {run}@2" in cli("update", run, photos)[1]
-    assert "by kNN (k = 20" in cli("evaluate", run, "--train", photos, "--test", photos)[1]
+    assert (
+        "by kNN (k = 20" in cli("evaluate", run, "--train", photos, "--test", photos, "-k", 20)[1]
+    )
     assert cli("report", run)[1] == f"Report: {run / 'report.html'}\n"
 
 

@@ -1,22 +1,22 @@
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from everlearn.models.images import ImageEncoder
 from helpers import command, make_images, write_images
 from PIL import Image
 from sklearn.metrics.pairwise import cosine_similarity
 from tiny_models import items_for, make_texts
 
 import everlearn
-from everlearn import EverlearnError
+from everlearn import EverlearnError, Index
 from everlearn.data.opening import open_data
-from everlearn.indexing import adding, searching, store
-from everlearn.indexing.folder import Index
+from everlearn.encoders.encoder import Encoder
+from everlearn.indexing import adding, approximate, embedding
 
 HOSTILE = "x') OR ('1'='1 \\ \"%"
 
@@ -32,9 +32,7 @@ def index(tmp_path, run, folder):
 
 
 def labels(index):
-    held = Index.open(index).current.store.read(["id", "label"]).to_pydict()
-    assert len(set(held["id"])) == len(held["id"])
-    return dict(zip(held["id"], held["label"], strict=True))
+    return {item.id: item.label for item in everlearn.items(index).items}
 
 
 def table(path, rows):
@@ -79,11 +77,11 @@ def test_adding_embeds_only_what_is_new_and_keeps_corrections(index, folder, mon
     Image.new("RGB", (30, 30), "red").save(second)
     Image.new("RGB", (30, 30), "blue").save(folder / "new.png")
     (folder / "broken.png").write_text("no")
-    prepared, real = [], ImageEncoder.prepare
-    monkeypatch.setattr(ImageEncoder, "prepare", lambda e, i: prepared.append(i) or real(e, i))
+    prepared, real = [], Encoder.prepare
+    monkeypatch.setattr(Encoder, "prepare", lambda e, i: prepared.append(i) or real(e, i))
     monkeypatch.chdir(folder / "class0")
     result = everlearn.add(index, "..")
-    assert (result.added, result.updated, result.unchanged, result.total) == (1, 1, 47, 49)
+    assert (result.added, result.updated, result.unchanged, result.total) == (2, 0, 47, 50)
     assert len(prepared) == 3
     assert [Path(item.path).name for item in result.skipped] == ["broken.png"]
     assert labels(index)[str(first)] == HOSTILE
@@ -120,10 +118,9 @@ def test_ids_stay_text_and_never_clash_in_silence(tmp_path, model_folder):
         everlearn.add(made, table(tmp_path / "c.tsv", [("w4", "x", "c"), ("w5", "x", "c")]))
     assert everlearn.add(made, tmp_path / "b.tsv", replace=True).updated == 1
     everlearn.add(made, table(tmp_path / "inbox.tsv", [("w6", "old")]))
-    with pytest.raises(EverlearnError, match="--replace"):
-        everlearn.add(made, table(tmp_path / "inbox.tsv", [("w7", "new")]))
+    everlearn.add(made, table(tmp_path / "inbox.tsv", [("w7", "new")]))
     everlearn.remove(made, HOSTILE)
-    assert sorted(labels(made).values()) == ["old", "x"]
+    assert sorted(labels(made).values()) == ["new", "old", "x"]
 
 
 def test_vectors_of_another_encoder_are_refused(tmp_path, index, run, other_photos):
@@ -135,7 +132,8 @@ def test_vectors_of_another_encoder_are_refused(tmp_path, index, run, other_phot
     fresh = everlearn.embed(run, other_photos, tmp_path / "fresh.parquet").out
     assert [everlearn.add(index, fresh).added for _ in range(2)] == [24, 0]
     everlearn.relabel(index, "mine", other_photos / "class0")
-    assert everlearn.add(index, other_photos).total == 72
+    again = everlearn.add(index, other_photos)
+    assert (again.total, again.embedded) == (72, 0)
     assert list(labels(index).values()).count("mine") == 6
     lists = [
         everlearn.embed(run, make_images(4, 1, n)[0], tmp_path / f"{n}.parquet") for n in (1, 2)
@@ -169,28 +167,23 @@ def test_classify_agrees_with_evaluate_and_learns_a_class_from_two_examples(
 ):
     result = everlearn.classify(index, other_photos)
     assert result.accuracy == everlearn.evaluate(run, photos, other_photos).accuracy
-    first = result.predictions[0]
-    assert first.confidence == pytest.approx(
-        sum(n.label == first.label for n in first.neighbours) / 21
-    )
     dark = make_images(1, 3, seed=5)[0] // 8
     everlearn.add(index, (dark[:2], ["night"] * 2))
     assert everlearn.classify(index, dark[2]).predictions[0].label == "night"
 
 
 def test_an_interrupted_add_keeps_what_it_wrote(index, other_photos, monkeypatch):
-    real = store.Store.put
+    real = adding.Addition.put
 
     def put_once(*arguments, **options):
         real(*arguments, **options)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(adding, "ROWS_PER_READ", 1)
-        patch.setattr("everlearn.models.images.BATCHES_PER_CHUNK", 1)
-        patch.setattr(ImageEncoder, "batch_budget", 10 * 16**2)
-        patch.setattr(store.Store, "put", put_once)
-        everlearn.add(index, other_photos, model=Index.open(index).current.folder / "network")
+        patch.setattr(embedding, "ROWS_AT_ONCE", 1)
+        patch.setattr(type(Index(index).encoder.inputs), "chunk_size", 10)
+        patch.setattr(adding.Addition, "put", put_once)
+        everlearn.add(index, other_photos)
     result = everlearn.add(index, other_photos)
     assert (result.unchanged, result.added, len(labels(index))) == (10, 14, 72)
 
@@ -208,18 +201,20 @@ def test_writers_at_once_lose_nothing(tmp_path, index, other_photos):
 
 
 def test_a_large_index_is_searched_approximately(tmp_path, model_folder, monkeypatch):
-    for module in (store, searching):
-        monkeypatch.setattr(module, "APPROXIMATE_FROM", 500)
+    monkeypatch.setattr(approximate, "APPROXIMATE_FROM", 500)
     texts, classes = make_texts(8, 90, seed=0)
     made = everlearn.index(model_folder("bert"), (texts[:400], classes[:400]), tmp_path / "index")
-    assert not Index.open(made).current.store.is_approximate
+    assert not Index(made).store.states()[0].partitions
     everlearn.add(made, (texts[400:], classes[400:]))
-    assert Index.open(made).current.store.is_approximate
+    assert Index(made).store.states()[0].partitions
     everlearn.add(made, ["w59 w59 w0"])
     queries = ["w59 w59 w0", *texts[:5]]
     near, exact = (everlearn.search(made, queries, 5, exact=e).results for e in (False, True))
     assert [r.score for r in near] == pytest.approx([r.score for r in exact], abs=1e-4)
     assert near[0].text == queries[0]
+    everlearn.remove(made, near[5].id)
+    assert everlearn.search(made, texts[0], 1).results[0].id != near[5].id
+    assert (~Index(made).store.states()[0].partitions.codes.any(1)).sum() == 1
 
 
 def test_naming_clusters_labels_a_collection(tmp_path, run):
@@ -235,3 +230,62 @@ def test_naming_clusters_labels_a_collection(tmp_path, run):
     groups = everlearn.cluster(made, count=3).clusters
     assert [c.labels for c in groups] == [{"dark": 29, "mine": 1}, {"grey": 20}, {"light": 10}]
     assert {member.label for member in groups[1].typical} == {"grey"}
+
+
+def test_naming_a_new_cluster_overwrites_nothing_and_a_stale_one_is_refused(tmp_path, run):
+    index = Index(everlearn.index(run, make_images(4, 8, seed=0)[0], tmp_path / "index"))
+    shown = index.cluster(count=4).clusters
+    for group in shown[:3]:
+        index.relabel(f"kind {group.number}", cluster=group.number, grouping=group.grouping)
+    before = labels(index)
+    index.cluster(count=2)
+    with pytest.raises(EverlearnError, match="made anew"):
+        index.relabel("late", cluster=1, grouping=shown[0].grouping)
+    with pytest.raises(EverlearnError, match="only spaces"):
+        index.relabel(" ", cluster=1)
+    assert sum(index.relabel("rest", cluster=n).count for n in (1, 2)) == shown[3].size
+    assert labels(index) == {name: label or "rest" for name, label in before.items()}
+    named = labels(index)
+    index.relabel("all", cluster=1, replace=True)
+    assert {item.label for item in index.items(cluster=1).items} == {"all"}
+    index.undo()
+    assert labels(index) == named
+    for _ in index.history():
+        index.undo()
+    assert set(labels(index).values()) == {None}
+    with pytest.raises(EverlearnError, match="No labelling"):
+        index.undo()
+
+
+def test_one_text_is_classified_and_a_mistyped_path_is_not(tmp_path, model_folder):
+    made = everlearn.index(model_folder("bert"), (["w1 w2", "w8 w9"], ["a", "b"]), tmp_path / "i")
+    assert [p.label for p in everlearn.classify(made, "w8 w9").predictions] == ["b"]
+    with pytest.raises(EverlearnError, match="Nothing found"):
+        everlearn.classify(made, "tickets.csv")
+
+
+@pytest.mark.parametrize("name", [".notes", ".git/HEAD", "notes.txt"])
+def test_overwriting_deletes_nothing_foreign(index, run, other_photos, name):
+    (index / name).parent.mkdir(exist_ok=True)
+    (index / name).write_text("mine")
+    with pytest.raises(EverlearnError, match="would delete"):
+        everlearn.index(run, other_photos, index, overwrite=True)
+    assert ((index / name).read_text(), len(Index(index))) == ("mine", 48)
+
+
+def test_an_open_index_sees_itself_overwritten(index, run, other_photos):
+    (opened := Index(index)).search(other_photos)
+    everlearn.index(f"{run}@1", other_photos, index, overwrite=True)
+    query = other_photos / "class0/000.png"
+    assert opened.search(query).results[0].id == str(query)
+
+
+def test_edits_import_no_torch(index, folder):
+    script = f"""if True:
+        import sys, everlearn
+        index, folder = {str(index)!r}, {str(folder / "class0")!r}
+        everlearn.relabel(index, "x", folder), everlearn.undo(index)
+        everlearn.remove(index, folder)
+        assert len(everlearn.items(index).items) == 36 and "torch" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,81 +1,77 @@
 import io
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import torch
-from helpers import cosines, make_images, write_images
+from helpers import cosines, make_images, vectors_in, write_images
 from PIL import Image
+from pixel_encoder import pixel_encoder
 from sklearn.linear_model import Ridge
 from tiny_models import make_texts
 
 import everlearn
-from everlearn import EverlearnError
+from everlearn import EverlearnError, Index
 from everlearn.indexing import mapping
-from everlearn.indexing.clusters import describe_clusters
-from everlearn.indexing.folder import Index
-from everlearn.indexing.store import vectors_of
 
 LIKE = make_images(4, 100, seed=8)[0]
 
 
-def held(index):
-    items = Index.open(index).current.store.read(["id", "label", "mapped", "vector"]).sort_by("id")
-    return items.drop_columns("vector").to_pydict(), vectors_of(items).numpy()
-
-
 def test_the_map_is_ridge_regression_with_the_spread_restored(monkeypatch):
     monkeypatch.setattr(mapping, "PENALTIES", (0.1,))
-    torch.manual_seed(0)
-    old = torch.randn(300, 8) + 2
-    new = old @ torch.randn(8, 5) + torch.randn(300, 5)
+    rng = np.random.default_rng(0)
+    old = rng.normal(size=(300, 8)) + 2
+    new = old @ rng.normal(size=(8, 5)) + rng.normal(size=(300, 5))
     fitted, quality = mapping.fit_map(old, new, "cosine")
-    expected = Ridge(0.1 * float((old - old.mean(0)).square().sum() / 8)).fit(old, new)
-    centred = expected.predict(old) - new.mean(0).numpy()
-    stretched = centred * np.sqrt(new.numpy().var(0).sum() / centred.var(0).sum())
+    expected = Ridge(0.1 * float(np.square(old - old.mean(0)).sum() / 8)).fit(old, new)
+    centred = expected.predict(old) - new.mean(0)
+    stretched = centred * np.sqrt(new.var(0).sum() / centred.var(0).sum())
     np.testing.assert_allclose(fitted(old) - new.mean(0), stretched, atol=1e-3)
     assert quality.explained_variance > 0.7
-    assert mapping.fit_map(old, torch.randn(300, 5), "cosine")[1].explained_variance < 0.05
+    assert mapping.fit_map(old, rng.normal(size=(300, 5)), "cosine")[1].explained_variance < 0.05
 
 
 def test_upgrade_and_rollback(tmp_path, run, photos):
     folder, index = shutil.copytree(photos, tmp_path / "photos"), tmp_path / "index"
     everlearn.index(f"{run}@1", folder, index)
-    before, true = held(index)[1], everlearn.load(run).encode(folder)
+    before, true = vectors_in(index)[1], everlearn.load(run).encode(folder)
     shutil.rmtree(folder / "class0")
     (folder / "class0").mkdir()
     Image.new("RGB", (9, 9)).save(folder / "class0/000.png")  # another picture under an old name
     count = everlearn.cluster(index).count
     result = everlearn.upgrade(index, run, LIKE)
     assert (result.embedded, result.mapped) == (36, 12)
-    assert len(describe_clusters(Index.open(index).current.store)) == count
-    items, after = held(index)
-    assert items["mapped"] == [True] * 12 + [False] * 36
+    assert len(Index(index).clusters()) == count
+    _, after, is_mapped = vectors_in(index)
+    assert is_mapped == [True] * 12 + [False] * 36
     assert cosines(after, true)[12:].min() > 0.9999
     assert (1 - cosines(after, true)[:12].mean()) < (1 - cosines(before, true)[:12].mean()) / 3
-    with pytest.raises(EverlearnError, match="already has"):
-        everlearn.upgrade(index, run, LIKE)
 
     everlearn.add(index, later := write_images(tmp_path / "recent", 1, 3, seed=2))
     shutil.rmtree(later)
     everlearn.remove(index, folder / "class3")
     everlearn.relabel(index, "fixed", folder / "class0")
-    assert len(Index.open(index).states[1].store) == 36
     result = everlearn.rollback(index)
     assert (result.restored, result.mapped, result.model) == (36, 3, str(run / "versions/1"))
-    items, restored = held(index)
+    restored = vectors_in(index)[1]
     np.testing.assert_allclose(restored[:36], before[:36], atol=1e-6)
-    assert items["label"][:12] == ["fixed"] * 12
+    assert [item.label for item in everlearn.items(index).items[:12]] == ["fixed"] * 12
     assert len(list((index / "states").iterdir())) == 2
 
 
 def test_a_failed_upgrade_changes_nothing(tmp_path, run, photos, model_folder):
-    index = everlearn.index(f"{run}@1", photos, tmp_path / "index").index
+    index = everlearn.index(f"{run}@1", LIKE[::8], tmp_path / "index").index
     files = sorted(index.rglob("[!.]*"))
     with pytest.raises(EverlearnError, match="at least 20"):
         everlearn.upgrade(index, run, LIKE[:5])
+    with pytest.raises(EverlearnError, match="Upgrade with DATA"):
+        everlearn.upgrade(index, run)
+    with pytest.raises(EverlearnError, match="too unlike"):
+        everlearn.upgrade(index, run, LIKE // 8)
+    with pytest.raises(EverlearnError, match="already has"):
+        everlearn.upgrade(index, f"{run}@1")
     with pytest.raises(EverlearnError, match="holds image"):
         everlearn.upgrade(index, model_folder("bert"), LIKE)
     with pytest.raises(EverlearnError, match="nothing to undo"):
@@ -94,14 +90,46 @@ def test_a_tables_rows_are_embedded_again_only_if_unchanged(tmp_path, run):
     index = everlearn.index(f"{run}@1", tmp_path / "t.parquet", tmp_path / "index")
     save(LIKE[[0, 1, 9, 3]])
     everlearn.upgrade(index, run, LIKE)
-    assert held(index)[0]["mapped"] == [False, False, True, False, True, True]
+    assert vectors_in(index)[2] == [False, False, True, False, True, True]
     save(LIKE[:6])
     assert everlearn.add(index, tmp_path / "t.parquet").updated == 3
-    assert not any(held(index)[0]["mapped"])
+    assert not any(vectors_in(index)[2])
 
 
 def test_texts_are_embedded_again_from_the_index(tmp_path, model_folder):
     texts = make_texts(4, 10, seed=0)[0]
     index = everlearn.index(model_folder("bert"), texts, tmp_path / "index")
-    assert everlearn.upgrade(index, model_folder("t5"), texts).mapped == 0
+    assert everlearn.upgrade(index, model_folder("t5")).mapped == 0
     assert everlearn.search(index, texts[3]).results[0].text == texts[3]
+
+
+def test_a_bad_map_is_redone_and_errors_do_not_pile_up(tmp_path, run, model_folder):
+    lost = make_images(4, 10, seed=3)[0]
+    direct, winding = (everlearn.index(f"{run}@1", lost, tmp_path / name) for name in "ab")
+    everlearn.upgrade(direct, run, LIKE)
+    for model in (model_folder("vit"), model_folder("dinov2"), run):
+        everlearn.upgrade(winding, model, LIKE[::10] // 8, force=True)
+    assert cosines(vectors_in(winding)[1], vectors_in(direct)[1]).min() < 0.9999
+    assert everlearn.upgrade(winding, run, LIKE).mapped == 40
+    np.testing.assert_allclose(vectors_in(winding)[1], vectors_in(direct)[1], atol=1e-4)
+    assert everlearn.rollback(winding).model == str(model_folder("dinov2"))
+    assert everlearn.upgrade(winding, f"{run}@1").restored == 40
+    assert not any(vectors_in(winding)[2])
+
+
+def test_a_new_projection_needs_no_originals(tmp_path):
+    lost = np.random.default_rng(0).integers(256, size=(30, 4, 4, 3), dtype=np.uint8)
+    index = Index(everlearn.index(pixel_encoder(1), lost, tmp_path / "index"), pixel_encoder(1))
+    result = index.upgrade(pixel_encoder(2))
+    assert (result.projected, result.mapped) == (30, 0)
+    assert min(match.score for match in index.search(lost, 1).results) > 0.999
+
+
+def test_queries_are_answered_during_upgrades(tmp_path, run, photos):
+    index = Index(everlearn.index(f"{run}@1", photos, tmp_path / "index"))
+    query = photos / "class0/000.png"
+    with ThreadPoolExecutor(1) as pool:
+        moves = pool.submit(lambda: [everlearn.upgrade(index, f"{run}@{n}") for n in (2, 1, 2)])
+        while not moves.done():
+            assert index.search(query, 1).results[0].score == pytest.approx(1, abs=1e-3)
+    assert moves.result()[-1].restored == 48

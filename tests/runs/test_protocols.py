@@ -50,13 +50,19 @@ def test_task_aware_few_label_and_transfer_scores_equal_evaluate(tmp_path, photo
     result = experiment(
         tmp_path / "run", transfer_train=photos, transfer_test=other_photos, protocol="knn"
     )
-    assert result.transfer_accuracy == everlearn.evaluate(result, photos, other_photos).accuracy
+    assert (
+        result.transfer_accuracy
+        == everlearn.evaluate(result, photos, other_photos, protocol="knn").accuracy
+    )
     scenario = cut_into_tasks("class", TRAIN, TEST, 2, None)
     second = [
         part.dataset.select(np.flatnonzero(part.columns == 1))
         for part in (scenario.train, scenario.test)
     ]
-    assert result.task_aware_matrix[-1][1] == everlearn.evaluate(result, *second).accuracy
+    assert (
+        result.task_aware_matrix[-1][1]
+        == everlearn.evaluate(result, *second, protocol="knn").accuracy
+    )
 
     few = experiment(tmp_path / "few", label_fraction=0.1)
     alone = everlearn.evaluate(few, TRAIN, TEST, protocol="linear", label_fraction=0.1)

@@ -13,8 +13,6 @@ from tiny_models import make_texts
 
 import everlearn
 from everlearn import EverlearnError
-from everlearn.indexing.folder import Index
-from everlearn.indexing.snapshot import encoder_of, searcher_of
 from everlearn.web import service
 
 TOKEN = "a-secret-that-is-long"
@@ -27,7 +25,7 @@ def index(tmp_path, run, photos):
 
 
 def app(index, token=None):
-    return service.create_app(Index.open(index), encoder_of, searcher_of, token)
+    return service.create_app(everlearn.Index(index), token)
 
 
 def client(index, token=None, host="localhost"):
@@ -45,7 +43,23 @@ def test_endpoints_agree_with_the_verbs(index, other_photos):
         query
     )
     refused = http.post("/api/search", content=str(query))
-    assert (refused.status_code, "cannot be read" in refused.json()["error"]) == (400, True)
+    assert (refused.status_code, "can be read" in refused.json()["error"]) == (400, True)
+
+
+def test_a_picture_or_a_pdf_sent_to_a_text_index_gets_a_message(tmp_path, model_folder):
+    index = everlearn.index(model_folder("bert"), make_texts(2, 2, seed=0), tmp_path / "index")
+    Image.new("RGB", (20, 20)).save(picture := io.BytesIO(), "JPEG")
+    for body in (picture.getvalue(), b"%PDF-1.4\n1 0 obj"):
+        answer = client(index).post("/api/classify", content=body)
+        assert (answer.status_code, "not text" in answer.json()["error"]) == (400, True)
+
+
+def test_a_cluster_that_was_remade_in_another_tab_is_not_named(index):
+    http = client(index)
+    shown = http.post("/api/clusters?count=4").json()["clusters"][0]
+    http.post("/api/clusters?count=2")
+    change = {"label": "x", "cluster": shown["number"], "grouping": shown["grouping"]}
+    assert "made anew" in http.post("/api/labels", json=change).json()["error"]
 
 
 def test_only_indexed_pictures_are_served(index, photos, other_photos):
@@ -126,6 +140,8 @@ def test_the_page_browses_clusters_and_keeps_markup_as_text(tmp_path, model_fold
         page.get_by_label("Name").first.fill(MARKUP)
         page.keyboard.press("Enter")
         expect(page.locator(".labels").first).to_contain_text(MARKUP)
+        page.click("#undo")
+        expect(page.locator(".labels").first).to_be_empty()
         page.fill("#text", MARKUP)
         page.keyboard.press("Enter")
         expect(page.locator("#results .content").first).to_have_text(MARKUP)

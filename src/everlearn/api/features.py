@@ -82,7 +82,7 @@ def evaluate(
     train: Data,
     test: Data | None = None,
     *,
-    protocol: str = "knn",
+    protocol: str | None = None,
     shots: int | None = None,
     label_fraction: float = 1.0,
     k: int | None = None,
@@ -97,11 +97,11 @@ def evaluate(
         model: A run, RUN@VERSION, a boosted encoder or a Hugging Face name.
         train: The items to fit a probe on or, for retrieval, to search.
         test: The items to score, or the queries. Leave it out for measures that need no labels.
-        protocol: knn, linear, retrieval or revisited.
+        protocol: classifier (the default, as in classify), knn, linear, retrieval or revisited.
         shots: Use only the first so many of each class.
         label_fraction: Use only this share of the labels.
-        k: Neighbours that vote.
-        temperature: Weigh votes by similarity.
+        k: Neighbours that vote. It implies --protocol knn.
+        temperature: Weigh votes by similarity. It implies --protocol knn.
         crop: For revisited: cut each query to its box.
         text_column: A table's column of texts.
         label_column: A table's column of labels.

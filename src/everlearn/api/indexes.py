@@ -9,9 +9,16 @@ if TYPE_CHECKING:
 
     from everlearn.data.opening import Data
     from everlearn.encoders.loading import Model
-    from everlearn.indexing.querying import ClassifyResult, ClusterResult, SearchResult
-    from everlearn.indexing.upgrading import MoveResult
-    from everlearn.indexing.verbs import AddResult, EditResult
+    from everlearn.indexing.index import Index
+    from everlearn.indexing.results import (
+        AddResult,
+        ClassifyResult,
+        ClusterResult,
+        EditResult,
+        ItemsResult,
+        MoveResult,
+        SearchResult,
+    )
     from everlearn.storage import PathLike
 
 
@@ -22,6 +29,7 @@ def index(
     *,
     text_column: str | None = None,
     label_column: str | None = None,
+    id_column: str | None = None,
     overwrite: bool = False,
 ) -> AddResult:
     """Make images, texts or clips searchable.
@@ -32,13 +40,13 @@ def index(
         out: The folder to create.
         text_column: A table's column of texts.
         label_column: A table's column of labels.
+        id_column: A table's column that names each row. Default: one called id.
         overwrite: Replace an existing index.
     """
-    from everlearn.indexing.verbs import index
+    from everlearn.data.columns import Columns
+    from everlearn.indexing.filling import create_index
 
-    return index(
-        model, data, out, text_column=text_column, label_column=label_column, overwrite=overwrite
-    )
+    return create_index(model, data, out, Columns(text_column, label_column, id_column), overwrite)
 
 
 def add(
@@ -49,6 +57,7 @@ def add(
     replace: bool = False,
     text_column: str | None = None,
     label_column: str | None = None,
+    id_column: str | None = None,
 ) -> AddResult:
     """Add what is new or has changed to an index.
 
@@ -56,14 +65,18 @@ def add(
         index: A folder made by index.
         data: A folder, Parquet files or a quoted glob, a table, or Parquet written by embed.
         model: Python only: the index's encoder, if that is a module, which is not stored.
-        replace: Let new items take the ids of different ones.
+        replace: Let the data win: its labels replace yours, and its items those with their ids.
         text_column: A table's column of texts.
         label_column: A table's column of labels.
+        id_column: A table's column that names each row. Default: one called id.
     """
-    arguments = dict(locals())
-    from everlearn.indexing.verbs import add
-
-    return add(**arguments)
+    return _open(index, model).add(
+        data,
+        replace=replace,
+        text_column=text_column,
+        label_column=label_column,
+        id_column=id_column,
+    )
 
 
 def search(
@@ -78,9 +91,7 @@ def search(
         exact: Scan every item, however large the index.
         model: Python only: the index's encoder, if that is a module, which is not stored.
     """
-    from everlearn.indexing.querying import search
-
-    return search(index, query, k, exact=exact, model=model)
+    return _open(index, model).search(query, k, exact=exact)
 
 
 def classify(
@@ -91,21 +102,22 @@ def classify(
     model: Model | None = None,
     text_column: str | None = None,
     label_column: str | None = None,
+    id_column: str | None = None,
 ) -> ClassifyResult:
-    """Label items by their nearest labelled ones in an index.
+    """Predict labels from the labelled items of an index.
 
     Args:
         index: A folder made by index.
-        data: The items to label. If they have labels already, the accuracy is measured.
+        data: The items to label, or one text. If they have labels, the accuracy is measured.
         exact: Scan every item, however large the index.
         model: Python only: the index's encoder, if that is a module, which is not stored.
         text_column: A table's column of texts.
         label_column: A table's column of labels.
+        id_column: A table's column that names each row. Default: one called id.
     """
-    arguments = dict(locals())
-    from everlearn.indexing.querying import classify
-
-    return classify(**arguments)
+    return _open(index, model).classify(
+        data, exact=exact, text_column=text_column, label_column=label_column, id_column=id_column
+    )
 
 
 def cluster(index: PathLike, *, count: int | None = None) -> ClusterResult:
@@ -115,9 +127,20 @@ def cluster(index: PathLike, *, count: int | None = None) -> ClusterResult:
         index: A folder made by index.
         count: How many groups. Default: suggested.
     """
-    from everlearn.indexing.querying import cluster
+    return _open(index).cluster(count=count)
 
-    return cluster(index, count=count)
+
+def items(
+    index: PathLike, ids: PathLike | Sequence[PathLike] | None = None, *, cluster: int | None = None
+) -> ItemsResult:
+    """List an index's items with their labels.
+
+    Args:
+        index: A folder made by index.
+        ids: Only these: ids, or paths of files, tables or folders.
+        cluster: Only this cluster's.
+    """
+    return _open(index).items(ids, cluster=cluster)
 
 
 def relabel(
@@ -126,6 +149,7 @@ def relabel(
     ids: PathLike | Sequence[PathLike] | None = None,
     *,
     cluster: int | None = None,
+    replace: bool = False,
 ) -> EditResult:
     """Label items, or name a cluster.
 
@@ -134,29 +158,36 @@ def relabel(
         label: The new label. '' clears it.
         ids: Ids, or paths of files or folders.
         cluster: Label this cluster's unlabelled items.
+        replace: With --cluster: also replace labels that came from data or earlier clusters.
     """
-    from everlearn.indexing.verbs import relabel
+    return _open(index).relabel(label, ids, cluster=cluster, replace=replace)
 
-    return relabel(index, label, ids, cluster=cluster)
+
+def undo(index: PathLike) -> EditResult:
+    """Take the last change of labels back. Run again, it takes back the one before.
+
+    Args:
+        index: A folder made by index.
+    """
+    return _open(index).undo()
 
 
 def remove(index: PathLike, ids: PathLike | Sequence[PathLike]) -> EditResult:
-    """Take items out of an index. Their files are not touched.
+    """Erase items from an index. Their own files are not touched.
 
     Args:
         index: A folder made by index.
         ids: Ids, or paths of files or folders.
     """
-    from everlearn.indexing.verbs import remove
-
-    return remove(index, ids)
+    return _open(index).remove(ids)
 
 
 def upgrade(
     index: PathLike,
     model: Model,
-    data: Data,
+    data: Data | None = None,
     *,
+    force: bool = False,
     old_model: Model | None = None,
     text_column: str | None = None,
 ) -> MoveResult:
@@ -165,13 +196,12 @@ def upgrade(
     Args:
         index: A folder made by index.
         model: The newer encoder: a run, RUN@VERSION, a boosted encoder or a Hugging Face name.
-        data: Any items like the index's own, to fit a map from old vectors to new ones on.
+        data: Only if originals are gone: items like them, to fit a map to the new vectors on.
+        force: Use a map even if it was fitted on items unlike those that it carries.
         old_model: Python only: the index's encoder, if that is a module, which is not stored.
         text_column: A table's column of texts.
     """
-    from everlearn.indexing.upgrading import upgrade
-
-    return upgrade(index, model, data, old_model=old_model, text_column=text_column)
+    return _open(index, old_model).upgrade(model, data, force=force, text_column=text_column)
 
 
 def rollback(index: PathLike, *, model: Model | None = None) -> MoveResult:
@@ -181,9 +211,7 @@ def rollback(index: PathLike, *, model: Model | None = None) -> MoveResult:
         index: A folder made by index.
         model: Python only: the earlier encoder, if that is a module, which is not stored.
     """
-    from everlearn.indexing.upgrading import rollback
-
-    return rollback(index, model=model)
+    return _open(index).rollback(model=model)
 
 
 def serve(
@@ -206,3 +234,9 @@ def serve(
     from everlearn.web.server import serve
 
     serve(index, host=host, port=port, token=token, model=model)
+
+
+def _open(index: PathLike, model: Model | None = None) -> Index:
+    from everlearn.indexing.index import Index
+
+    return Index(index, model)

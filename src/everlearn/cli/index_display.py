@@ -16,11 +16,23 @@ def _item(item: Any) -> str:
 
 def added(result: Any) -> None:
     print(
-        f"Added {result.added:,} and updated {result.updated:,} items at "
+        f"Added {result.added:,} and updated {result.updated:,} items ({result.embedded:,} "
+        f"embedded) at "
         f"{result.items_per_second:,.1f} a second; {result.unchanged:,} were unchanged and "
         f"{len(result.skipped):,} skipped."
     )
     print(f"{result.index} holds {result.total:,}.")
+
+
+def listed(result: Any) -> None:
+    width = max((len(item.label or "") for item in result.items), default=0)
+    for item in result.items:
+        text = f"  {_item(item)}" if item.text else ""
+        print(f"{plain(item.label or ''):{width}}  {plain(item.id)}{text}")
+
+
+def undone(result: Any) -> None:
+    print(f"{result.count:,} items have their earlier label again.")
 
 
 def found(result: Any) -> None:
@@ -72,5 +84,6 @@ def moved(result: Any) -> None:
             f"{quality.neighbours_kept:.0f}% of the nearest neighbours."
         )
     restored = f"Restored {result.restored:,}. " * bool(result.restored)
-    print(f"{restored}Embedded {result.embedded:,} again, and mapped {result.mapped:,}.")
+    projected = f"Projected {result.projected:,} from their features. " * bool(result.projected)
+    print(f"{restored}{projected}Embedded {result.embedded:,} again, and mapped {result.mapped:,}.")
     print(f"{result.index} now uses {result.model}.")

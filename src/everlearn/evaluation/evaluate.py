@@ -27,13 +27,14 @@ from everlearn.evaluation.retrieval import (
     score_by_label,
     score_revisited,
 )
+from everlearn.ops import classifier
 from everlearn.progress import log
 from everlearn.registry import unknown_name
 from everlearn.settings import Vote
 from everlearn.storage import as_path, is_path
 
 HEALTH_SAMPLE = 4096
-PROTOCOLS = ("knn", "linear", "retrieval", "revisited")
+PROTOCOLS = (classifier.PROTOCOL, "knn", "linear", "retrieval", "revisited")
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def evaluate(
     train: Data,
     test: Data | None = None,
     *,
-    protocol: str = "knn",
+    protocol: str | None = None,
     shots: int | None = None,
     label_fraction: float = 1.0,
     k: int | None = None,
@@ -70,6 +71,8 @@ def evaluate(
 
     For retrieval, `train` is searched and `test` holds the queries.
     """
+    if protocol is None:  # the options of the papers' vote ask for it
+        protocol = classifier.PROTOCOL if k is None and temperature is None else "knn"
     if protocol not in PROTOCOLS:
         raise unknown_name("protocol", protocol, PROTOCOLS)
     if protocol == "revisited":

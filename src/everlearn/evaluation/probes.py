@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from everlearn.evaluation.linear import linear_predict
+from everlearn.ops import classifier
 from everlearn.ops.vote import knn_predict
 from everlearn.settings import Vote
 
@@ -17,6 +18,9 @@ class Probe:
     vote: Vote
 
     def predict(self, train: Tensor, labels: np.ndarray, test: Tensor) -> np.ndarray:
+        if self.protocol == classifier.PROTOCOL:
+            known, asked = train.numpy(force=True), test.numpy(force=True)
+            return classifier.predict(known, labels, asked, self.vote.metric)
         targets = torch.as_tensor(labels, device=train.device)
         if self.protocol == "knn":
             return knn_predict(train, targets, test, self.vote).cpu().numpy()
@@ -25,6 +29,7 @@ class Probe:
 
 def describe(protocol: str, vote: Vote, shots: int | None, fraction: float) -> str:
     names = {
+        classifier.PROTOCOL: classifier.describe(vote.metric),
         "knn": f"kNN ({vote})",
         "retrieval": f"retrieval of the same label ({vote.metric})",
         "linear": "offline linear probe",

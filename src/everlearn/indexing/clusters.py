@@ -1,60 +1,61 @@
-"""Groups of like items, by k-means."""
+"""Groups of like items, by k-means. An item stays in its group until they are made anew."""
 
-import shutil
 import warnings
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import torch
-from torch import Tensor
 
-from everlearn import storage
 from everlearn.errors import EverlearnError
-from everlearn.indexing.searching import SHOWN, Neighbour
-from everlearn.indexing.store import VECTOR, Store, vectors_of, without_vectors
-from everlearn.ops.knn import nearest
-from everlearn.ops.pca import principal_axes
+from everlearn.indexing.database import Database
+from everlearn.indexing.items import SHOWN, shown
+from everlearn.indexing.labels import set_labels
+from everlearn.indexing.results import Cluster, Neighbour
+from everlearn.indexing.states import Vectors, in_parts, sample
+from everlearn.indexing.store import Store, live_rows
+from everlearn.ops.search import search
 
-CENTRES = "clusters.safetensors"
 FITTING_SAMPLE, CHOOSING_SAMPLE = 50_000, 2000
 AXES = 64
 MOST_CLUSTERS = 1000
 COUNTS = (*range(2, 13), 14, 16, 20, 24, 32, 40, 48, 64, 80, 100, 128)
 LEAST_MEAN_SIZE = 4
 TYPICAL = 8
-FAR_AWAY = 10.0
-"""Each coordinate of the centre of a cluster that has no members left."""
-
-
-@dataclass(frozen=True)
-class Cluster:
-    number: int
-    size: int
-    typical: list[Neighbour]
-    """Those nearest its centre."""
-    labels: dict[str, int]
 
 
 def fit_clusters(store: Store, count: int | None) -> int:
-    """Store the centres, so that clusters keep their numbers. Returns the suggested count."""
-    if len(store) < 2 * LEAST_MEAN_SIZE:
-        raise EverlearnError(f"Clusters need at least {2 * LEAST_MEAN_SIZE} items. Add more.")
-    if count is not None and not 2 <= count <= (most := min(len(store), MOST_CLUSTERS)):
-        raise EverlearnError(f"--count must be from 2 to {most} for this index, not {count}.")
-    vectors = vectors_of(store.sample([VECTOR], FITTING_SAMPLE))
-    axes = principal_axes(vectors, AXES)
-    points = ((vectors - axes.mean) @ axes.directions).numpy()
+    """Put every item in a cluster, numbered from the largest. Returns the suggested count."""
+    from sklearn.decomposition import PCA
+
+    with store.reading() as db:
+        vectors = store.states(db)[0]
+        rows = np.flatnonzero(live_rows(db, vectors))
+    if len(rows) < 2 * LEAST_MEAN_SIZE:
+        raise EverlearnError(
+            f"Clusters need at least {2 * LEAST_MEAN_SIZE} different items. Add more."
+        )
+    if count is not None and not 2 <= count <= (most := min(len(rows), MOST_CLUSTERS)):
+        raise EverlearnError(f"The count must be from 2 to {most} for this index, not {count}.")
+    values = vectors.values[sample(rows, FITTING_SAMPLE)]
+    axes = PCA(min(AXES, *values.shape), random_state=0)
+    points = axes.fit_transform(values)
     suggested = _best_count(np.random.default_rng(0).permutation(points)[:CHOOSING_SAMPLE])
     means = _k_means(points, count or suggested, attempts=4)
     by_size = np.argsort(-np.bincount(means.labels_), kind="stable")[: len(set(means.labels_))]
-    centres = torch.from_numpy(means.cluster_centers_[by_size]) @ axes.directions.T + axes.mean
-    storage.write_tensors(store.folder / CENTRES, {"centres": centres})
+    centres = axes.inverse_transform(means.cluster_centers_[by_size]).astype(np.float32)
+    with store.transaction() as db:
+        assign_clusters(db, vectors, centres)
     return suggested
+
+
+def assign_clusters(db: Database, vectors: Vectors, centres: np.ndarray) -> None:
+    db.execute("UPDATE header SET grouping = grouping + 1")
+    for rows in in_parts(np.arange(vectors.state.count)):
+        scores, nearest = search(centres, vectors.values[rows], 1, "euclidean")
+        columns = (nearest[:, 0] + 1, scores[:, 0], vectors.contents[rows])
+        db.executemany(
+            "UPDATE items SET cluster = ?, closeness = ? WHERE content = ?",
+            zip(*(column.tolist() for column in columns), strict=True),
+        )
 
 
 def _k_means(points: np.ndarray, count: int, attempts: int) -> Any:
@@ -77,57 +78,57 @@ def _best_count(points: np.ndarray) -> int:
     return max((n for n in COUNTS if n * LEAST_MEAN_SIZE <= len(points)), key=silhouette)
 
 
-def move_clusters(source: Store, target: Store, earlier: Store | None) -> None:
-    """Each keeps its number, and its centre becomes the mean of its members' new vectors."""
-    if not has_clusters(source) or not len(source):
-        return
-    was_moved = "moved" in storage.read_tensors(source.folder / CENTRES)
-    if was_moved and earlier is not None and has_clusters(earlier):  # they are its clusters
-        shutil.copyfile(earlier.folder / CENTRES, target.folder / CENTRES)
-        return
-    ids, numbers = zip(*((part["id"], n) for part, n, _ in assigned(source, ["id"])), strict=True)
-    order, number = (
-        pa.chunked_array([c for part in ids for c in part.chunks]),
-        torch.cat(numbers) - 1,
-    )
-    sample = target.sample(["id", VECTOR], FITTING_SAMPLE)
-    groups = number[pc.index_in(sample["id"], order.combine_chunks()).to_pylist()]
-    centres = torch.full((int(number.max()) + 1, target.width), FAR_AWAY)
-    for group in groups.unique():
-        centres[group] = vectors_of(sample.filter((groups == group).numpy())).mean(0)
-    storage.write_tensors(
-        target.folder / CENTRES, {"centres": centres, "moved": torch.tensor(True)}
-    )
-
-
-def has_clusters(store: Store) -> bool:
-    return (store.folder / CENTRES).exists()
-
-
-def assigned(store: Store, columns: list[str]) -> Iterator[tuple[pa.Table, Tensor, Tensor]]:
-    """Items, the number of each one's cluster, and how near its centre each is."""
-    if not has_clusters(store):
-        raise EverlearnError("The index has no clusters yet. Run 'everlearn cluster' first.")
-    centres = storage.read_tensors(store.folder / CENTRES)["centres"]
-    for part in store.scan([*columns, VECTOR]):
-        scores, rows = nearest(centres, vectors_of(part), 1, "euclidean")
-        yield without_vectors(part), rows[:, 0] + 1, scores[:, 0]
-
-
-def describe_clusters(store: Store) -> list[Cluster]:
-    typical: dict[int, list[Neighbour]] = {}
-    labels: dict[int, Counter[str | None]] = {}
-    for part, numbers, scores in assigned(store, SHOWN):
-        for number in numbers.unique().tolist():
-            rows = (numbers == number).nonzero()[:, 0]
-            labels.setdefault(number, Counter()).update(
-                part["label"].take(rows.numpy()).to_pylist()
-            )
-            best = rows[scores[rows].topk(min(TYPICAL, len(rows))).indices]
-            items = zip(part.take(best.numpy()).to_pylist(), scores[best].tolist(), strict=True)
-            rivals = typical.get(number, []) + [Neighbour(score=s, **item) for item, s in items]
-            typical[number] = sorted(rivals, key=lambda item: -item.score)[:TYPICAL]
+def describe_clusters(db: Database) -> list[Cluster]:
+    counts: dict[int, dict[Any, int]] = {}
+    for number, label, count in db.execute(
+        """SELECT cluster, label, count(*) FROM items WHERE cluster NOTNULL
+        GROUP BY 1, 2 ORDER BY 1, 3 DESC"""
+    ):
+        counts.setdefault(number, {})[label] = count
+    typical: dict[int, list[Neighbour]] = {number: [] for number in counts}
+    for row in db.execute(
+        f"""SELECT {SHOWN}, closeness FROM whole_items WHERE number IN (
+            SELECT number FROM (
+                SELECT number, row_number() OVER (PARTITION BY cluster ORDER BY closeness DESC) AS n
+                FROM items WHERE cluster NOTNULL
+            ) WHERE n <= {TYPICAL}
+        ) ORDER BY closeness DESC"""
+    ):
+        typical[row["cluster"]].append(Neighbour(*shown(row), score=row["closeness"]))
+    grouping = _grouping(db)
     return [
-        Cluster(n, labels[n].total(), typical[n], {k: v for k, v in labels[n].most_common() if k})
-        for n in sorted(typical)
+        Cluster(n, sum(c.values()), typical[n], {k: v for k, v in c.items() if k}, grouping)
+        for n, c in counts.items()
     ]
+
+
+def members(db: Database, cluster: int) -> list[int]:
+    if not _grouping(db):
+        raise EverlearnError("The index has no clusters yet. Run 'everlearn cluster' first.")
+    found = db.execute("SELECT number FROM items WHERE cluster = ?", [str(cluster)]).fetchall()
+    if not found:
+        raise EverlearnError(f"There is no cluster {cluster}. 'everlearn cluster' lists them.")
+    return [row[0] for row in found]
+
+
+def name_cluster(
+    db: Database, cluster: int, label: str | None, grouping: int | None, may_replace: bool
+) -> int:
+    """Label the members that have no label, or only an earlier name of this very cluster."""
+    if grouping not in (None, current := _grouping(db)):
+        raise EverlearnError(
+            "The clusters have been made anew since these were shown, so nothing was labelled. "
+            "Look at the new ones."
+        )
+    members(db, cluster)
+    found = db.execute(
+        """SELECT number FROM items WHERE cluster = ?
+        AND (label ISNULL OR label_grouping = ? OR (? AND label_source != 'user'))""",
+        (cluster, current, may_replace),
+    ).fetchall()
+    set_labels(db, {row[0]: label for row in found}, "cluster", current)
+    return len(found)
+
+
+def _grouping(db: Database) -> int:
+    return int(db.execute("SELECT grouping FROM header").fetchone()[0])

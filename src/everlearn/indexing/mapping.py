@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+import numpy as np
 
 from everlearn.errors import EverlearnError
-from everlearn.ops.knn import nearest
-from everlearn.ops.vote import percent_shared
+from everlearn.ops.projection import unit
+from everlearn.ops.search import search
 
 FEWEST_PAIRS = 20
 MOST_HELD_OUT = 2000
 PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
 """As multiples of the mean eigenvalue of the old vectors' scatter."""
 NEIGHBOURS = 10
+PROBES = 120
+FARTHEST_BY_SPREAD, FARTHEST_BY_SPACING, FARTHEST_OF_FEW = 1.45, 1.35, 3.0
 
 
 @dataclass(frozen=True)
@@ -31,65 +31,84 @@ class Quality:
 
 @dataclass(frozen=True)
 class Map:
-    weights: Tensor
-    bias: Tensor
+    weights: np.ndarray
+    bias: np.ndarray
 
-    def __call__(self, vectors: Tensor) -> Tensor:
-        return torch.addmm(self.bias, vectors, self.weights)
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ self.weights + self.bias
 
 
-def fit_map(old: Tensor, new: Tensor, metric: str) -> tuple[Map, Quality]:
-    """Ridge regression. Its penalty and its prior are chosen on one part and judged on another."""
-    if len(old) < FEWEST_PAIRS:
+def check_alike(known: np.ndarray, lost: np.ndarray, count: int) -> None:
+    """Refuse to carry `lost` vectors by a map that was fitted on `known` ones far from them.
+
+    Such a map can fit its own data well and still ruin them. Far means that the squared distance
+    from a lost vector to the nearest known one exceeds both the lost ones' variance and the
+    spacing within either set.
+    """
+    usual = _gap(known, known, skip=1)
+    if len(lost) < FEWEST_PAIRS:
+        farthest = FARTHEST_OF_FEW * usual
+    else:
+        spread, spacing = float(lost.var(0).sum()), _gap(lost, lost, skip=1)
+        farthest = max(FARTHEST_BY_SPREAD * spread, FARTHEST_BY_SPACING * spacing, usual)
+    if _gap(lost, known) > farthest + 1e-6:
         raise EverlearnError(
-            f"A map between encoders needs at least {FEWEST_PAIRS} items, not {len(old)}. "
-            "Give more; thousands are best."
+            f"The originals of {count:,} items are gone, and the items at hand are too unlike them "
+            "to fit a map on: it would spoil their vectors. Nothing was changed. Upgrade with DATA "
+            "of the same kind as those items, or pass --force."
         )
-    order = torch.randperm(len(old), generator=torch.Generator().manual_seed(0))
-    held = min(MOST_HELD_OUT, len(old) // 5)
-    test, choice, rest = order[:held], order[held : 2 * held], order[2 * held :]
+
+
+def _gap(vectors: np.ndarray, others: np.ndarray, skip: int = 0) -> float:
+    """The median squared distance to the nearest of `others`."""
+    probes = np.random.default_rng(0).permutation(vectors)[:PROBES]
+    return -2 * float(np.median(search(others, probes, skip + 1, "euclidean")[0][:, skip]))
+
+
+def fit_map(old: np.ndarray, new: np.ndarray, metric: str) -> tuple[Map, Quality]:
+    """Ridge regression. Its penalty and its prior are chosen on one part and judged on another."""
+    order, held = np.random.default_rng(0).permutation(len(old)), min(MOST_HELD_OUT, len(old) // 5)
+    test, choice, rest = np.split(order, [held, 2 * held])
     # An updated encoder stays near its parent, so where data is silent, no change is a good guess.
     priors = (0.0, 1.0) if old.shape == new.shape else (0.0,)
     trial = _Ridge(old[rest], new[rest])
     chosen = min(
         ((penalty, prior) for penalty in PENALTIES for prior in priors),
-        key=lambda option: float((trial.solve(*option)(old[choice]) - new[choice]).square().sum()),
+        key=lambda option: np.square(trial.solve(*option)(old[choice]) - new[choice]).sum(),
     )
     judged = _Ridge(old[order[held:]], new[order[held:]]).solve(*chosen)
-    return _with_spread_of(_Ridge(old, new).solve(*chosen), old, new), _quality(
-        judged(old[test]), new[test], metric
-    )
+    quality = _quality(judged(old[test]), new[test], metric)
+    return _with_spread_of(_Ridge(old, new).solve(*chosen), old, new), quality
 
 
-def _with_spread_of(fitted: Map, old: Tensor, new: Tensor) -> Map:
+def _with_spread_of(fitted: Map, old: np.ndarray, new: np.ndarray) -> Map:
     """Regression shrinks vectors to their mean, where they would crowd out fresh ones."""
-    stretch = (new.var(0).sum() / fitted(old).var(0).sum()).sqrt().nan_to_num(1).clamp(max=2)
-    return Map(stretch * fitted.weights, torch.lerp(new.mean(0), fitted.bias, stretch))
+    stretch = min(2.0, float(new.var(0).sum() / max(fitted(old).var(0).sum(), 1e-12)) ** 0.5)
+    return Map(stretch * fitted.weights, stretch * fitted.bias + (1 - stretch) * new.mean(0))
 
 
 class _Ridge:
-    def __init__(self, old: Tensor, new: Tensor) -> None:
+    def __init__(self, old: np.ndarray, new: np.ndarray) -> None:
         self.means = old.mean(0), new.mean(0)
         old, new = old - self.means[0], new - self.means[1]
-        self.scatter, self.cross = (old.T @ old).double(), (old.T @ new).double()
+        self.scatter, self.cross = (old.T @ old).astype(float), (old.T @ new).astype(float)
 
     def solve(self, penalty: float, prior: float) -> Map:
         """Minimise ‖XW − Y‖² + λ‖W − prior·I‖²."""
-        strength = penalty * self.scatter.diagonal().mean().clamp(min=1e-12)
-        weights = torch.linalg.solve(
-            self.scatter + strength * torch.eye(len(self.scatter)),
-            self.cross + strength * prior * torch.eye(*self.cross.shape),
-        ).float()
+        strength = penalty * max(self.scatter.diagonal().mean(), 1e-12)
+        weights = np.linalg.solve(
+            self.scatter + strength * np.eye(len(self.scatter)),
+            self.cross + strength * prior * np.eye(*self.cross.shape),
+        ).astype(np.float32)
         return Map(weights, self.means[1] - self.means[0] @ weights)
 
 
-def _quality(mapped: Tensor, true: Tensor, metric: str) -> Quality:
+def _quality(mapped: np.ndarray, true: np.ndarray, metric: str) -> Quality:
+    unexplained = np.square(mapped - true).sum() / max(len(true) * true.var(0).sum(), 1e-12)
+    cosine = np.vecdot(unit(mapped), unit(true)).mean()
+    if metric == "cosine":
+        mapped, true = unit(mapped), unit(true)
     k = min(NEIGHBOURS, len(true) // 2)
-    wanted, found = (nearest(bank, true, k, metric)[1] for bank in (true, mapped))
-    unexplained = (mapped - true).square().sum() / (true - true.mean(0)).square().sum().clamp(1e-12)
-    return Quality(
-        items=len(true),
-        cosine=float(F.cosine_similarity(mapped, true).mean()),
-        explained_variance=float(1 - unexplained),
-        neighbours_kept=percent_shared(wanted, found),
-    )
+    wanted, found = (search(bank, true, k, metric)[1] for bank in (true, mapped))
+    kept = (wanted[:, :, None] == found[:, None]).any(2).mean()
+    return Quality(len(true), float(cosine), float(1 - unexplained), 100 * float(kept))

@@ -1,178 +1,146 @@
-"""One LanceDB table of items. Each write is a transaction of its own."""
+"""The index folder, and the order of writes that keeps it whole. docs/formats.md describes it.
 
-import math
-import os
+Vectors reach the disk first, and count once a transaction names them. Writers take turns.
+"""
+
+import json
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import timedelta
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-from everlearn.data.stamps import STAMP_BYTES
-from everlearn.data.vectors import as_column, as_matrix
-from everlearn.errors import EverlearnError, first_line
-from everlearn.progress import log
+from everlearn import storage
+from everlearn.errors import EverlearnError
+from everlearn.indexing.approximate import needs_partitions, write_partitions
+from everlearn.indexing.database import DATABASE, SCHEMA, Database, connected, unusable
+from everlearn.indexing.states import GONE, State, Vectors
+from everlearn.storage import Format
 
-TABLE, VECTOR = "items", "vector"
-FIELDS = pa.schema(
-    {
-        "id": pa.string(),
-        "label": pa.string(),
-        "label_in_data": pa.string(),  # so that adding the same data again keeps a correction
-        "from_cluster": pa.bool_(),
-        "text": pa.string(),
-        "file": pa.string(),
-        "origin": pa.string(),
-        "stamp": pa.binary(STAMP_BYTES),
-        "mapped": pa.bool_(),
-    }
+INDEX_FORMAT = Format(
+    "everlearn index", "index.json", version=2, entries=("states", DATABASE, f"{DATABASE}-journal")
 )
-APPROXIMATE_FROM = 200_000
-ROWS_PER_READ = 2**15
-MOST_SMALL_FRAGMENTS = 32
-MOST_UNINDEXED = 10_000
-READERS_GRACE = timedelta(minutes=10)
-
-os.environ.setdefault("LANCEDB_LOG", "error")
-os.environ.setdefault("LANCE_DEFAULT_IO_BUFFER_SIZE", str(128 << 20))  # or a scan reads 2 GiB ahead
+MOST_WASTE = 0.2
+"""The share of a state's rows that may be erased ones."""
 
 
 class Store:
-    def __init__(self, folder: Path, metric: str) -> None:
-        self.folder, self.metric = folder, metric
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self._opened: dict[State, Vectors] = {}
+
+    def create(self) -> None:
+        with connected(self.folder, may_create=True) as db:
+            db.executescript(f"BEGIN; {SCHEMA} COMMIT;")
+
+    def close(self) -> None:
+        """Windows renames no folder while its files are mapped."""
+        self._opened = {}
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def reading(self) -> Iterator[Database]:
+        """One moment's view. Keep it short, since a commit waits for it."""
+        with connected(self.folder) as db:
+            db.execute("BEGIN")
+            yield db
+
+    @contextmanager
+    def transaction(self) -> Iterator[Database]:
+        """Changes that happen together or not at all. Use it inside `writing`."""
+        with connected(self.folder) as db:
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+            if db.total_changes:
+                db.execute("UPDATE header SET revision = revision + 1")
+            db.execute("COMMIT")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Wait for other writers; afterwards, delete whatever does not count."""
         try:
-            yield
-        except (RuntimeError, ValueError, OSError) as error:
-            raise EverlearnError(
-                f"The items in {self.folder} cannot be read or written ({first_line(error)[:300]})."
-                " Check the free space and the permissions; if damaged, restore a backup."
-            ) from error
+            with storage.locked(self.folder, wait=True):
+                self.tidy()  # an interrupted writer may not have
+                try:
+                    yield
+                except BaseException:
+                    with suppress(EverlearnError, OSError):
+                        self._delete_unused()
+                    raise
+                self.tidy()
+        except OSError as error:
+            raise unusable(self.folder, error) from error
 
-    def _connect(self) -> Any:
-        import lancedb
+    def states(self, db: Database | None = None) -> list[Vectors]:
+        """The current one, the one before, and any older with an item's last true vector."""
+        if db is None:
+            with self.reading() as db:  # no writer can delete the files before they are open
+                return self.states(db)
+        listed, before = db.execute("SELECT states FROM header").fetchone()[0], self._opened
+        try:
+            states = [State(**state) for state in json.loads(listed)]
+            opened = {state: before.get(state) or Vectors(self.folder, state) for state in states}
+        except (OSError, ValueError, TypeError) as error:
+            raise unusable(self.folder, error) from error
+        self._opened = opened
+        return list(opened.values())
 
-        return lancedb.connect(self.folder, read_consistency_interval=timedelta(0))
+    def contents(self) -> np.ndarray:
+        """The numbers of all that some item has, ascending."""
+        with self.reading() as db:
+            current = self.states(db)[0]
+            return current.contents[live_rows(db, current)]
 
-    def create(self, width: int) -> None:
-        with self.explained():
-            vector = pa.field(VECTOR, pa.list_(pa.float32(), width))
-            self._connect().create_table(TABLE, schema=FIELDS.append(vector))
+    def set_states(self, db: Database, states: Sequence[Vectors]) -> None:
+        db.execute("UPDATE header SET states = ?", [json.dumps([asdict(s.state) for s in states])])
 
-    @cached_property
-    def table(self) -> Any:
-        with self.explained():
-            return self._connect().open_table(TABLE)
-
-    def __len__(self) -> int:
-        return int(self.table.count_rows())
-
-    @property
-    def width(self) -> int:
-        return int(self.table.schema.field(VECTOR).type.list_size)
-
-    @property
-    def is_approximate(self) -> bool:
-        return any(VECTOR in index.columns for index in self.table.list_indices())
-
-    def read(self, columns: Sequence[str], where: Any = None) -> pa.Table:
-        with self.explained():
-            return self._query(columns, where).to_arrow()
-
-    def scan(self, columns: Sequence[str], where: Any = None) -> Iterator[pa.Table]:
-        """Like `read`, a bounded part at a time."""
-        with self.explained():
-            waiting: list[pa.RecordBatch] = []
-            for batch in self._query(columns, where).to_batches(ROWS_PER_READ // 8):
-                waiting += [batch] * bool(len(batch))
-                if sum(map(len, waiting)) >= ROWS_PER_READ:
-                    yield pa.Table.from_batches(waiting)
-                    waiting = []
-            if waiting:
-                yield pa.Table.from_batches(waiting)
-
-    def _query(self, columns: Sequence[str], where: Any) -> Any:
-        query = self.table.search().select(list(columns)).limit(None)
-        return query if where is None else query.where(where)
-
-    def sample(self, columns: Sequence[str], count: int) -> pa.Table:
-        rows = np.sort(np.random.default_rng(0).permutation(len(self))[:count]).tolist()
-        with self.explained():
-            return self.table.take_offsets(rows).select(list(columns)).to_arrow()
-
-    def as_stored(self, vectors: Tensor) -> Tensor:
-        return F.normalize(vectors) if self.metric == "cosine" else vectors
-
-    def put(self, items: pa.Table, vectors: Tensor, replacing: bool) -> None:
-        """`replacing` says that some of the ids may be there already."""
-        rows = items.append_column(VECTOR, as_column(self.as_stored(vectors).numpy()))
-        with self.explained():
-            if replacing:
-                merge = self.table.merge_insert("id").when_matched_update_all()
-                merge.when_not_matched_insert_all().execute(rows)
-            else:
-                self.table.add(rows)
-
-    def change(self, columns: pa.Table) -> None:
-        """Set some columns of the items that its `id` column names."""
-        if len(columns):
-            with self.explained():
-                self.table.merge_insert("id").when_matched_update_all().execute(columns)
-
-    def remove(self, ids: Sequence[str]) -> None:
-        with self.explained():
-            self.table.delete(among(ids))
+    def vacuum(self) -> None:
+        """Write the database anew. Deleting can leave old copies of rows in a page's free space."""
+        with connected(self.folder) as db:
+            db.execute("VACUUM")
 
     def tidy(self) -> None:
-        """Join small files, and keep an approximate index once the size calls for one."""
-        from lancedb.index import IvfSq
+        with self.reading() as db:
+            before, discarded = self.states(db), discarded_contents(db)
+        states = list(before)
+        if len(discarded):
+            for vectors in states:
+                vectors.erase(discarded)
+            states = [keeping(vectors, vectors.kinds != GONE) for vectors in states]
+        if needs_partitions(count := states[0].state.count, states[0].state.partitioned):
+            write_partitions(states[0].folder / f"partitions-{count}", states[0].values)
+            states[0] = states[0].changed(partitioned=count)
+        if len(discarded) or states != before:
+            with self.transaction() as db:
+                db.execute("DELETE FROM contents WHERE number IN discarded")
+                db.execute("DELETE FROM discarded")
+                self.set_states(db, states)
+        self._delete_unused()
 
-        with self.explained():
-            if (count := len(self)) >= APPROXIMATE_FROM and self._has_outgrown_index(count):
-                log.info(f"Building an approximate index of {count:,} items.")
-                config = IvfSq(
-                    num_partitions=partitions_for(count), sample_rate=64, max_iterations=15
-                )
-                self.table.create_index(VECTOR, config=config, name=f"ivf_{count}")
-            indexes = self.table.list_indices()
-            behind = sum(self.table.index_stats(i.name).num_unindexed_rows for i in indexes)
-            small = self.table.stats()["fragment_stats"]["num_fragments"] - count // ROWS_PER_READ
-            if small > MOST_SMALL_FRAGMENTS or behind > MOST_UNINDEXED:
-                self.table.optimize(cleanup_older_than=READERS_GRACE)
-
-    def _has_outgrown_index(self, count: int) -> bool:
-        """An index's name holds the count that its partitions were fitted for."""
-        for index in self.table.list_indices():
-            if count < 4 * int(index.name.removeprefix("ivf_")):
-                return False
-            self.table.drop_index(index.name)
-        return True
-
-
-def partitions_for(count: int) -> int:
-    return math.isqrt(count)
-
-
-def among(ids: Sequence[str]) -> Any:
-    """A filter built as an expression, so that no id is ever read as SQL."""
-    from lancedb.expr import col
-
-    return col("id").isin(list(ids))
+    def _delete_unused(self) -> None:
+        states, used = self.states(), set[Path]()
+        for vectors in states:
+            vectors.drop_unfinished()
+            used |= {vectors.folder.parent, vectors.folder, vectors.encoder_folder}
+            used.add(vectors.partitions_folder)
+        parents = {self.folder / "states", *(s.folder.parent for s in states)}
+        for parent in parents | {s.folder for s in states}:
+            for folder in set(parent.glob("*")) - used:
+                if folder.is_dir():  # Windows keeps one that a reader has open, until next time
+                    shutil.rmtree(folder, ignore_errors=True)
 
 
-def without_vectors(items: pa.Table) -> pa.Table:
-    """A copy, since any column of what LanceDB returns keeps all the others in memory."""
-    return items.drop_columns(VECTOR).take(np.arange(len(items)))
+def keeping(vectors: Vectors, is_kept: np.ndarray) -> Vectors:
+    """A copy with only the rows to keep, if that frees enough space to be worth making."""
+    is_wasteful = (~is_kept).sum() > MOST_WASTE * len(is_kept)
+    return vectors.copy_of(np.flatnonzero(is_kept)) if is_wasteful else vectors
 
 
-def vectors_of(items: pa.Table) -> Tensor:
-    return torch.from_numpy(as_matrix(items[VECTOR]))
+def discarded_contents(db: Database) -> np.ndarray:
+    return np.array([row[0] for row in db.execute("SELECT content FROM discarded")], np.int64)
+
+
+def live_rows(db: Database, vectors: Vectors) -> np.ndarray:
+    """For each row, whether some item has it."""
+    return (vectors.kinds != GONE) & ~np.isin(vectors.contents, discarded_contents(db))

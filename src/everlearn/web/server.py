@@ -2,12 +2,10 @@
 
 import os
 import socket
-from functools import partial
 
-from everlearn.encoders.loading import Model, load
+from everlearn.encoders.loading import Model
 from everlearn.errors import EverlearnError, require
-from everlearn.indexing.folder import Index
-from everlearn.indexing.snapshot import encoder_of, searcher_of
+from everlearn.indexing.index import Index
 from everlearn.progress import log
 from everlearn.storage import PathLike
 from everlearn.web.guard import check_exposure
@@ -29,11 +27,8 @@ def serve(
 
     token = token or os.environ.get("EVERLEARN_TOKEN") or None
     check_exposure(host, token)
-    opened, encoder = (
-        Index.open(index),
-        partial(encoder_of, given=None if model is None else load(model)),
-    )
-    encoder(opened.current)  # so that the first query does not wait for it
+    opened = Index(index, model)
+    _ = opened.encoder  # so that the first query does not wait for it
     is_ipv6 = ":" in host
     try:
         listener = socket.create_server(
@@ -46,7 +41,5 @@ def serve(
     with listener:
         address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}/"
         log.info(f"Serving {index} at {address}{'#token=TOKEN' if token else ''} (Ctrl-C stops).")
-        config = uvicorn.Config(
-            create_app(opened, encoder, searcher_of, token), log_level="warning"
-        )
+        config = uvicorn.Config(create_app(opened, token), log_level="warning")
         uvicorn.Server(config).run([listener])

@@ -2,25 +2,18 @@
 
 import io
 from collections.abc import Awaitable, Callable
-from threading import Lock
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
-from torch import Tensor
 
-from everlearn.data.dataset import Reader
+from everlearn.data.dataset import Dataset
 from everlearn.data.images import decode_image
-from everlearn.encoders.encoder import Encoder
 from everlearn.errors import EverlearnError, UnreadableItem
-from everlearn.indexing.clusters import describe_clusters, fit_clusters, has_clusters
-from everlearn.indexing.editing import relabel_items
-from everlearn.indexing.folder import Index, State
-from everlearn.indexing.items import TO_FIND_AGAIN, Originals
-from everlearn.indexing.searching import Searcher
-from everlearn.indexing.store import among
+from everlearn.indexing.index import Index
 from everlearn.web.guard import refusal
 
 LARGEST_UPLOAD = 32 << 20
@@ -36,79 +29,62 @@ class Relabelling(BaseModel):
     label: Annotated[str, Field(max_length=1000)] | None
     ids: list[str] = []
     cluster: int | None = None
+    grouping: int | None = None
+    """That of the cluster as it was shown."""
 
 
 async def _body(request: Request) -> bytes:
     return await request.body()
 
 
-def create_app(
-    index: Index,
-    encoder_of: Callable[[State], Encoder],
-    searcher_of: Callable[[State], Searcher],
-    token: str | None,
-) -> FastAPI:
-    """Each request looks at the index anew, so it sees what other commands have written."""
+def _query(body: bytes) -> Dataset:
+    """As bytes, so that no upload is ever taken for a path."""
+    return Dataset("the request", ["query"], [None], lambda rows: [body])
+
+
+def create_app(index: Index, token: str | None) -> FastAPI:
+    """Requests share one open index, and so see what other commands write."""
     app = FastAPI(title="everlearn", docs_url=None, redoc_url=None, openapi_url=None)
-    one_at_a_time, originals = Lock(), Originals("image")  # an encoder's hooks are not thread-safe
     app.middleware("http")(_guard(token))
 
     @app.exception_handler(EverlearnError)
     def explain(request: Request, error: EverlearnError) -> Response:
         return JSONResponse({"error": str(error)}, 400)
 
-    def embedded(state: State, body: bytes) -> Tensor:
-        encoder = encoder_of(state)
-        item = body.decode(errors="replace") if encoder.modality == "text" else body
-        try:
-            return encoder.embed([encoder.prepare(item)]).cpu()
-        except UnreadableItem as error:
-            raise EverlearnError(f"The query cannot be read: {error}.") from None
-
     @app.get("/api/index")
     def about() -> dict[str, Any]:
-        state = index.current
-        return {
-            "name": index.folder.name,
-            "modality": state.space.modality,
-            "total": len(state.store),
-        }
+        return {"name": index.store.folder.name, "modality": index.modality, "total": len(index)}
 
     @app.post("/api/search")
     def search(body: Annotated[bytes, Depends(_body)], k: int = 10) -> dict[str, Any]:
-        with one_at_a_time:
-            state = index.current
-            return {"results": searcher_of(state).nearest(embedded(state, body), k)[0]}
+        return {"results": index.search(_query(body), k).results}
 
     @app.post("/api/classify")
     def classify(body: Annotated[bytes, Depends(_body)]) -> dict[str, Any]:
-        with one_at_a_time:
-            state = index.current
-            return {"predictions": searcher_of(state).classify(["query"], embedded(state, body))}
+        return {"predictions": index.classify(_query(body)).predictions}
 
     @app.get("/api/clusters")
     def clusters() -> dict[str, Any]:
-        store = index.current.store
-        return {"clusters": describe_clusters(store) if has_clusters(store) else []}
+        return {"clusters": index.clusters()}
 
     @app.post("/api/clusters")
     def cluster(count: int | None = None) -> dict[str, Any]:
-        with index.writing() as state:
-            fit_clusters(state.store, count)
-        return clusters()
+        return {"clusters": index.cluster(count=count).clusters}
 
     @app.post("/api/labels")
     def relabel(change: Relabelling) -> dict[str, Any]:
-        return {"count": relabel_items(index, change.label, change.ids, change.cluster)}
+        return {"count": index.relabel(**change.model_dump()).count}
+
+    @app.post("/api/undo")
+    def undo() -> dict[str, Any]:
+        return {"count": index.undo().count}
 
     @app.get("/api/preview")
     def preview(id: str) -> Response:
         """Only an indexed image, and drawn anew, so no file is ever sent as it is."""
-        state = index.current
-        held = state.store.read(TO_FIND_AGAIN, among([id])).to_pylist()
-        if state.space.modality == "image":
-            for _, picture in Reader(originals.of(held), _thumbnail, may_be_empty=True):
-                return Response(picture, media_type="image/jpeg")
+        if index.modality == "image" and (original := index.original(id)) is not None:
+            with suppress(UnreadableItem):
+                return Response(_thumbnail(original), media_type="image/jpeg")
         return JSONResponse({"error": "The index has no picture with that id."}, 404)
 
     app.mount("/", StaticFiles(packages=[("everlearn.web", "static")], html=True))

@@ -78,7 +78,8 @@ function clusterSection(cluster) {
   $(".labels", section).textContent = labels.map(([name, count]) => `${name} ${count}`).join(", ");
   $(".cards", section).append(...cluster.typical.map((item) => card(item, false)));
   $("form", section).onsubmit = reporting(async () => {
-    const { count } = await relabel({ label: $("form input", section).value, cluster: cluster.number });
+    const label = $("form input", section).value;
+    const { count } = await relabel({ label, cluster: cluster.number, grouping: cluster.grouping });
     showClusters(await get("clusters"));
     return `Labelled ${count} items.`;
   });
@@ -94,6 +95,13 @@ $("#ask").onsubmit = reporting(() => search($("#text").value));
 $("#group").onsubmit = reporting(async () => {
   const count = $("#count").value;
   showClusters(await post(count ? `clusters?${new URLSearchParams({ count })}` : "clusters"));
+});
+$("#undo").onclick = reporting(async () => {
+  const { count } = await post("undo");
+  $("#results").replaceChildren();
+  $("#verdict").textContent = "";
+  showClusters(await get("clusters"));
+  return `${count} items have their earlier label again.`;
 });
 document.ondragover = (event) => event.preventDefault();
 document.ondrop = reporting((event) => search(event.dataTransfer.files[0]));

@@ -1,0 +1,104 @@
+"""Use an index's encoders. Threads take turns, since a network's hooks are not thread-safe."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from threading import RLock
+from typing import Any
+
+import numpy as np
+
+from everlearn.data.dataset import Reader
+from everlearn.encoders.encoder import Encoder
+from everlearn.encoders.loading import Model
+from everlearn.errors import EverlearnError
+from everlearn.indexing import snapshot
+from everlearn.indexing.states import ROWS_AT_ONCE, State, Vectors
+from everlearn.models.architecture import OWN
+
+SECONDS_BETWEEN_WRITES = 30
+
+_one_at_a_time = RLock()
+
+
+@dataclass(frozen=True)
+class Part:
+    rows: np.ndarray
+    values: np.ndarray
+    features: np.ndarray
+    """Of width 0 for an encoder without a projection."""
+
+
+def new_state(index: Path, encoder: Encoder) -> Vectors:
+    """An empty state with a copy of `encoder`. It counts only once the store names it."""
+    name = (encoder.source or "a module in Python") + ", boosted" * bool(encoder.blocks)
+    features_width = sum(encoder.widths) or encoder.network.profile.poolings[OWN]
+    state = State(
+        model=name,
+        identity=encoder.identity,
+        features_identity=encoder.features_identity,
+        modality=encoder.modality,
+        metric=encoder.vote.metric,
+        width=encoder.width,
+        features_width=features_width if encoder.features_identity else 0,
+    )
+    vectors = Vectors(index, state)
+    snapshot.save_encoder(encoder, vectors.encoder_folder)
+    if (
+        encoder.network.is_storable
+    ):  # a copy that lacked a file would otherwise fail only at a query
+        check_encoder(state, snapshot.open_encoder(vectors.encoder_folder), "The model's copy")
+    return vectors
+
+
+def encoder_of(vectors: Vectors, given: "Model | None" = None) -> Encoder:
+    with _one_at_a_time:
+        folder = vectors.encoder_folder
+        encoder = _stored(folder) if given is None else snapshot.open_encoder(folder, given)
+        check_encoder(vectors.state, encoder, "That model")
+    return encoder
+
+
+@lru_cache(1)
+def _stored(folder: Path) -> Encoder:
+    return snapshot.open_encoder(folder)
+
+
+def check_encoder(state: State, encoder: Encoder, what: str) -> None:
+    if not snapshot.is_same_encoder(encoder, state.identity):
+        raise other_encoder(state, what)
+
+
+def other_encoder(state: State, what: str) -> EverlearnError:
+    return EverlearnError(
+        f"{what} is not the index's encoder ({state.model}, as it was when indexed), so their "
+        "vectors cannot be compared. Move the index to it with 'everlearn upgrade'."
+    )
+
+
+def embed_in_parts(encoder: Encoder, reader: Reader[Any]) -> Iterator[Part]:
+    """Parts that are worth a write, and that a kill would be no great loss of."""
+    waiting: list[tuple[Any, np.ndarray, np.ndarray]] = []
+    count, written = 0, time.monotonic()
+    for rows, samples in encoder.chunks(reader):
+        waiting.append((rows, *_embed(encoder, samples)))
+        count += len(rows)
+        if count >= ROWS_AT_ONCE or time.monotonic() - written > SECONDS_BETWEEN_WRITES:
+            yield Part(*map(np.concatenate, zip(*waiting, strict=True)))
+            waiting, count, written = [], 0, time.monotonic()
+    if waiting:
+        yield Part(*map(np.concatenate, zip(*waiting, strict=True)))
+
+
+def embed_whole(encoder: Encoder, reader: Reader[Any]) -> Part:
+    """`reader` must give at least one item, or refuse."""
+    parts = [(part.rows, part.values, part.features) for part in embed_in_parts(encoder, reader)]
+    return Part(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _embed(encoder: Encoder, samples: Any) -> tuple[np.ndarray, np.ndarray]:
+    with _one_at_a_time:
+        features = encoder.features(samples)
+    return encoder.project(features), features if encoder.features_identity else features[:, :0]
