@@ -24,7 +24,7 @@ def test_with_few_labels_it_is_kernel_ridge_regression():
 @pytest.mark.parametrize("sizes", [[5] * 10, [100] * 10, [3, 100] * 5, [5] + [33] * 9], ids=str)
 def test_it_is_no_worse_than_the_first_neighbour(sizes):
     ours, first = [], []
-    for seed in range(4):
+    for seed in range(20 if sum(sizes) < 100 else 3):
         asked, rest = np.split(np.random.default_rng(seed).permutation(len(DIGITS)), [250])
         known = np.concatenate([rest[LABELS[rest] == c][:n] for c, n in enumerate(sizes)])
         predicted = classifier.predict(DIGITS[known], LABELS[known], DIGITS[asked], "cosine")

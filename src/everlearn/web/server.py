@@ -17,7 +17,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
-    model: Model | None = None,
+    model: "Model | None" = None,
 ) -> None:
     """Run until interrupted. `token` defaults to EVERLEARN_TOKEN, and is needed off loopback."""
     require("serve", "fastapi", "uvicorn")
