@@ -94,7 +94,7 @@ def describe_clusters(db: Database) -> list[Cluster]:
             ) WHERE n <= {TYPICAL}
         ) ORDER BY closeness DESC"""
     ):
-        typical[row["cluster"]].append(Neighbour(*shown(row), score=row["closeness"]))
+        typical[row["cluster"]].append(Neighbour(**shown(row), score=row["closeness"]))
     grouping = _grouping(db)
     return [
         Cluster(n, sum(c.values()), typical[n], {k: v for k, v in c.items() if k}, grouping)

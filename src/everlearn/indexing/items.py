@@ -21,15 +21,16 @@ def listed(numbers: Iterable[int]) -> list[str]:
     return [json.dumps(list(numbers))]
 
 
-def shown(row: Row) -> tuple[Any, ...]:
+def shown(row: Row) -> dict[str, Any]:
     """An Item's fields, from a row that starts with SHOWN."""
-    return *row[:5], json.loads(row[5]) if row[5] else {}
+    fields = dict(zip(Item.__match_args__, row, strict=False))
+    return fields | {"metadata": json.loads(row["metadata"]) if row["metadata"] else {}}
 
 
 def list_items(db: Database, numbers: Sequence[int] | None) -> list[Item]:
     where, values = ("", []) if numbers is None else (f"WHERE number {AMONG}", listed(numbers))
     rows = db.execute(f"SELECT {SHOWN} FROM whole_items {where} ORDER BY number", values)
-    return [Item(*shown(row)) for row in rows]
+    return [Item(**shown(row)) for row in rows]
 
 
 def items_named(db: Database, names: Sequence[str]) -> list[int]:

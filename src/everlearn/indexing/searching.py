@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -78,13 +79,14 @@ class Searcher:
 
     def _items(self, found: Found, k: int, condition: str = "") -> list[list[Neighbour]]:
         """The first `k` items that have each query's rows."""
-        contents, items = self.vectors.contents[found[1]], defaultdict(list)
+        contents = self.vectors.contents[found[1]]
+        items: dict[int, list[dict[str, Any]]] = defaultdict(list)
         query = f"SELECT {SHOWN}, content FROM whole_items WHERE content {AMONG} {condition}"
         with self.store.reading() as db:
             for row in db.execute(query, listed(np.unique(contents).tolist())):
                 if len(copies := items[row["content"]]) < k:
                     copies.append(shown(row))
         return [
-            [Neighbour(*item, score=s) for s, c in zip(*own, strict=True) for item in items[c]][:k]
+            [Neighbour(**i, score=s) for s, c in zip(*own, strict=True) for i in items[c]][:k]
             for own in zip(found[0].tolist(), contents.tolist(), strict=True)
         ]
