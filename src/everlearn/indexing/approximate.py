@@ -16,7 +16,7 @@ APPROXIMATE_FROM = 200_000
 MOST_UNCOVERED = 20_000
 """Rows added since the groups were made are scanned in full."""
 GROUPS_PER_ROOT, SAMPLE_PER_GROUP, ROUNDS, SMALLEST_GROUP = 2, 32, 8, 4
-SHARE_PROBED, LEAST_PROBED = 0.12, 32
+SHARE_PROBED, LEAST_PROBED = 0.09, 32
 SPARE = 20
 CODES, TABLES = "codes", "tables.safetensors"
 
