@@ -9,18 +9,22 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from everlearn.errors import EverlearnError
 from everlearn.indexing import clusters, labels
 from everlearn.indexing.database import count_items, storable
 from everlearn.indexing.items import delete_items, items_named, list_items
 from everlearn.indexing.results import (
     AddResult,
+    AuditResult,
     ClassifyResult,
     Cluster,
     ClusterResult,
     EditResult,
     ItemsResult,
     Labelling,
+    Match,
     MoveResult,
     SearchResult,
 )
@@ -98,11 +102,27 @@ class Index:
         with self.store.writing():
             return add_data(self.store, self.path, self.encoder, data, columns, replace)
 
-    def search(self, query: Data, k: int = 10, *, exact: bool = False) -> SearchResult:
-        """Find the items most like a file or a text, or like each of several."""
+    def search(
+        self,
+        query: Data | None = None,
+        k: int = 10,
+        *,
+        like: str | None = None,
+        exact: bool = False,
+    ) -> SearchResult:
+        """Find the items most like a file, a text or each of several, or like one of its own."""
+        if (query is None) == (like is None):
+            raise EverlearnError("Give either a query or --like with an item's id.")
+        searcher = self.searcher()
+        if like is not None:
+            with self.store.reading() as db:
+                found = "SELECT id, content FROM items WHERE number = ?"
+                name, content = db.execute(found, items_named(db, [like])[:1]).fetchone()
+            vector = searcher.vectors.values[searcher.vectors.find(np.array([content]))[0]]
+            others = [n for n in searcher.nearest(vector, k + 1, exact)[0] if n.id != name]
+            return SearchResult([Match(query=name, **vars(n)) for n in others[:k]], [])
         from everlearn.indexing.querying import search
 
-        searcher = self.searcher()
         return search(searcher, self._encoder_of(searcher.vectors), query, k, exact)
 
     def classify(
@@ -130,6 +150,17 @@ class Index:
                 members = clusters.members(db, cluster)
                 numbers = members if numbers is None else sorted(set(members) & set(numbers))
             return ItemsResult(list_items(db, numbers))
+
+    def suggest(self, n: int = 10) -> ItemsResult:
+        """Name the unlabelled items that are most worth labelling next, best first."""
+        waiting = [item for item in self.items().items if item.label is None]
+        return ItemsResult(waiting[:: max(1, len(waiting) // n)][:n])
+
+    def audit(self) -> AuditResult:
+        """Find near-duplicates, outliers and labels that are probably wrong."""
+        from everlearn.indexing.auditing import audit
+
+        return audit(self.searcher())
 
     def original(self, id: str) -> Any:
         """An item's text, path or bytes. None if it is gone or has changed, or there is none."""

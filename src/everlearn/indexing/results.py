@@ -38,8 +38,30 @@ class Match(Neighbour):
 class Prediction:
     id: str
     label: str
+    """The likeliest of the known labels, even for an unknown item."""
     confidence: float
+    """The chance that the label is right, from 0 to 1."""
+    novelty: float
+    """Higher is stranger."""
+    unknown: bool
+    """Whether it is stranger than all but a few items of the known kinds."""
     neighbours: list[Neighbour]
+
+
+@dataclass(frozen=True)
+class Outlier:
+    id: str
+    label: str | None
+    novelty: float
+
+
+@dataclass(frozen=True)
+class SuspectLabel:
+    id: str
+    label: str
+    suggested: str
+    confidence: float
+    """In the suggested label."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +147,16 @@ class ClassifyResult:
     protocol: str
     protocol_description: str
     skipped: list[Skipped]
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    duplicates: list[list[str]]
+    """The ids of each group of copies and near-copies."""
+    outliers: list[Outlier]
+    """Strangest first."""
+    suspect_labels: list[SuspectLabel]
+    """Likeliest first."""
 
 
 @dataclass(frozen=True)

@@ -27,12 +27,12 @@ class Searcher:
 
     def __init__(self, store: Store, db: Database) -> None:
         self.store, self.vectors = store, store.states(db)[0]
-        self._is_live = live_rows(db, self.vectors)
+        self.is_live = live_rows(db, self.vectors)
 
     def nearest(self, queries: np.ndarray, k: int, exact: bool = False) -> list[list[Neighbour]]:
         if not 1 <= k <= MOST_NEIGHBOURS:
             raise EverlearnError(f"k must be from 1 to {MOST_NEIGHBOURS:,}, not {k}.")
-        return self._items(self._search(self._is_live, exact, queries, k), k)
+        return self._items(self._search(self.is_live, exact, queries, k), k)
 
     def classify(
         self, ids: list[str], queries: np.ndarray, exact: bool = False
@@ -43,7 +43,9 @@ class Searcher:
         near = (scored.similarities[:, :NEIGHBOURS_SHOWN], scored.rows[:, :NEIGHBOURS_SHOWN])
         winners = [names[number] for number in scored.classes.tolist()]
         neighbours = self._items(near, NEIGHBOURS_SHOWN, "AND label NOTNULL")
-        return list(map(Prediction, ids, winners, scored.confidences.tolist(), neighbours))
+        novelty = 1 - scored.similarities[:, 0]
+        verdicts = (scored.confidences.tolist(), novelty.tolist(), (novelty > 0.5).tolist())
+        return list(map(Prediction, ids, winners, *verdicts, neighbours))
 
     @cached_property
     def labels(self) -> tuple[list[str], np.ndarray]:
@@ -56,7 +58,7 @@ class Searcher:
         names = sorted(set(label_of.values()))
         number = {name: place for place, name in enumerate(names)}
         rows, kinds = self.vectors.find(np.fromiter(label_of, np.int64))
-        labels, is_here = np.full(len(self._is_live), UNLABELLED), kinds != GONE
+        labels, is_here = np.full(len(self.is_live), UNLABELLED), kinds != GONE
         if not is_here.any():
             raise EverlearnError(
                 "The index has no labels. Add labelled data, or run 'everlearn cluster' and name "
