@@ -23,6 +23,7 @@ TINY = {
     "epochs": 2,
     "batch_size": 16,
     "method_options": {"hidden": [32], "width": 32},
+    "projection": {"enabled": False},
 }
 
 

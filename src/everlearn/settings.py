@@ -17,6 +17,8 @@ Side = Annotated[int, Field(ge=16, le=1024)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Colour = tuple[float, float, float]
 
+CLOSED_FORM = "closed-form"
+"""The method that trains no network, and only fits the projection."""
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -117,14 +119,28 @@ class Vote(Section):
         return f"k = {self.k}, {self.metric}, {weights}"
 
 
+class ProjectionSettings(Section):
+    """For the projection that every version ends with."""
+
+    enabled: bool = True
+    width: Annotated[int, Field(ge=2, le=4096)] | None = None
+    """The number of its axes. Unset: 384, and more with each update."""
+    own_weight: NonNegative | None = None
+    """How much of the model's own vector goes beside it. Unset: the data decides."""
+    labels: bool = False
+    """Let items with the same label belong together."""
+
+
 class Settings(Section):
     """How a run trains. runs/defaults.py fills in whatever is left as None."""
 
     method: str = "simclr"
     strategy: str = "cassle"
     backbone: str | None = None
+    modality: Literal["image", "text", "audio"] = "image"
+    """That of the backbone."""
     backbone_config: dict[str, Any] | None = None
-    """A transformers model's own description, so that the run opens without the hub."""
+    """Only in runs of format version 1. Version 0 of a run holds the same."""
     stem_padding: Literal[1, 2] = 1
     image_size: Side | None = None
     test_resize: Annotated[int, Field(ge=16, le=2048)] | None = None
@@ -144,6 +160,7 @@ class Settings(Section):
     tensorboard: bool = False
     compile: bool = False
     optimizer: OptimizerSettings = OptimizerSettings()
+    projection: ProjectionSettings = ProjectionSettings()
     views: ViewSettings = ViewSettings()
     method_options: dict[str, Any] = {}
     strategy_options: dict[str, Any] = {}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
     from everlearn.data.columns import Columns
     from everlearn.data.opening import Data
+    from everlearn.encoders.loading import Model
     from everlearn.runs.drift import DriftResult
     from everlearn.runs.results import DemoResult, DryRun, ExperimentResult, TrainResult
     from everlearn.runs.run import Run
@@ -23,7 +24,7 @@ def train(
     *,
     method: str | None = None,
     strategy: str | None = None,
-    backbone: str | None = None,
+    backbone: Model | None = None,
     recipe: PathLike | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -37,27 +38,32 @@ def train(
     overwrite: bool = False,
     dry_run: bool = False,
 ) -> TrainResult | DryRun:
-    """Learn an encoder from unlabeled images, as version 1 of a new run.
+    """Learn an encoder from unlabeled images, texts or clips, as version 1 of a new run.
+
+    With a pretrained backbone, its network stays as it is and a projection is fitted in closed
+    form, which takes about three passes over the data. Otherwise, or if a method or a setting
+    such as epochs is given, the network itself is trained first.
 
     Args:
         data: A folder, Parquet files or a quoted glob, a table, or 'cifar100'.
         out: The run folder to create.
-        method: simclr (default), vicreg, barlow, byol, mocov2plus, swav, simsiam, dino, nnclr,
+        method: closed-form (default for pretrained weights), simclr (otherwise), vicreg,
+            barlow, byol, mocov2plus, swav, simsiam, dino, nnclr,
             vicreg-branches, supcon or supervised.
         strategy: How updates keep what was learnt: cassle (default), cassle-features (default from
             pretrained weights), pnr, finetune, ewc, less-forget, pod; or er, der or lump, which
-            keep images.
-        backbone: widenet (default on a CPU), resnet18 (on a GPU), a timm model, or pretrained
-            weights such as facebook/dinov2-small.
+            keep items.
+        backbone: widenet (default on a CPU), resnet18 (on a GPU), a timm model, or any
+            pretrained image, text or audio model, such as facebook/dinov2-small.
         recipe: A packaged recipe or a YAML file of settings.
         epochs: Passes over the data. Default: from its size.
-        batch_size: Images in a step. Default: from the data.
+        batch_size: Items in a step. Default: from the data.
         image_size: Side in pixels. Default: from the data.
         seed: Fixes every random draw. Default: 0.
         watch: A labelled set to score this and every later version on. There may be several.
         devices: Share the work between this many GPUs of this machine.
         settings: Any setting by its name, such as optimizer.lr=0.001.
-        text_column: A table's column of texts, for pairs of an image and a text.
+        text_column: A table's column of texts.
         label_column: A table's column of labels.
         overwrite: Replace an existing run, which stays usable until the new one is finished.
         dry_run: Give each setting, its value and where it came from, and write nothing.
@@ -83,20 +89,20 @@ def update(
     discard_unfinished: bool = False,
     dry_run: bool = False,
 ) -> TrainResult | DryRun:
-    """Add a version that has learnt from new images too. The old ones are not needed.
+    """Add a version that has learnt from new items too. The old ones are not needed.
 
     Args:
         run: A folder made by train or experiment.
-        data: The new images: a folder, Parquet files or a quoted glob, or a table.
+        data: The new items: a folder, Parquet files or a quoted glob, or a table.
         strategy: How this update keeps what was learnt. Default: the run's own.
         stream: Cut the data, in its order, wherever it changes, and add a version for each part.
         epochs: Passes over the data. Default: the run's own, or from the data's size.
-        batch_size: Images in a step. Default: the run's own, or from the data.
+        batch_size: Items in a step. Default: the run's own, or from the data.
         seed: Fixes every random draw. Default: the run's own.
         watch: One more labelled set to score this and every later version on.
         devices: Share the work between this many GPUs of this machine.
         settings: Any setting by its name, such as optimizer.lr=0.001, for this update only.
-        text_column: A table's column of texts, for pairs of an image and a text.
+        text_column: A table's column of texts.
         label_column: A table's column of labels.
         discard_unfinished: Drop an update, or a replacement of the run, that was interrupted.
         dry_run: Give each setting, its value and where it came from, and write nothing.
@@ -117,14 +123,15 @@ def resume(
     return _run(run).resume(devices=devices)
 
 
-def drift(run: PathLike, data: Data) -> DriftResult:
-    """Say whether new images differ from all that a run has learnt from.
+def drift(run: PathLike, data: Data, *, text_column: str | None = None) -> DriftResult:
+    """Say whether new items differ from all that a run has learnt from.
 
     Args:
         run: A folder made by train or experiment.
-        data: The new images: a folder, Parquet files or a quoted glob, or a table.
+        data: The new items: a folder, Parquet files or a quoted glob, or a table.
+        text_column: A table's column of texts.
     """
-    return _run(run).drift(data)
+    return _run(run).drift(data, columns=_columns(text_column, None))
 
 
 def experiment(

@@ -54,18 +54,22 @@ def health(result: Any) -> None:
 
 
 def speed(result: Any) -> None:
-    print(f"Trained for {result.train_seconds:.0f} s at {result.images_per_second:,.0f} images/s.")
+    print(f"Trained for {result.train_seconds:.0f} s at {result.images_per_second:,.0f} items/s.")
 
 
 def trained(result: Any) -> None:
     speed(result)
-    print("Loss: " + ", ".join(f"{name} {value:.3g}" for name, value in result.loss_terms.items()))
+    if terms := result.loss_terms:
+        print("Loss: " + ", ".join(f"{name} {value:.3g}" for name, value in terms.items()))
     for added in result.added:
         rows = [[c.measure, figure(c.before), figure(c.after)] for c in added.changes]
-        table([f"Version {added.version}, {added.images:,} images", "before", "after"], rows)
+        table([f"Version {added.version}, {added.images:,} items", "before", "after"], rows)
+        print(plain(added.verdict))
     if any(change.measure.startswith("Accuracy") for change in result.changes):
         print("Accuracy is by kNN within each set, leaving one out.")
     print(f"Saved {result.run}@{result.version}")
+    if result.default_version != result.version:
+        print(f"{result.run} still means {result.run}@{result.default_version}.")
 
 
 def drifted(result: Any) -> None:
@@ -75,9 +79,9 @@ def drifted(result: Any) -> None:
     )
     table(["against", "version", "shift", "p"], rows)
     if result.drift:
-        print("Drift: these images differ from all that the run has learnt from.")
+        print("Drift: these items differ from all that the run has learnt from.")
     else:
-        print(f"No drift: these images are like those of version {result.tasks[-1].version}.")
+        print(f"No drift: these items are like those of version {result.tasks[-1].version}.")
 
 
 def experimented(result: Any) -> None:

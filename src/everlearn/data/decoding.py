@@ -31,6 +31,9 @@ class Rendering(Protocol):
     @property
     def size(self) -> int: ...
 
+    @property
+    def value_range(self) -> tuple[float, float] | None: ...
+
     def fit(self, image: Image.Image) -> Image.Image: ...
 
 
@@ -76,7 +79,7 @@ def _decode(
         mark = quick_stamp(item) if earlier else UNKNOWN
         if earlier and mark in earlier.rows:
             return earlier.rendered(mark)
-        image = decode_image(item, least_side)
+        image = decode_image(item, least_side, next(iter(renderings.values())).value_range)
         pictures = [rendering.fit(image).tobytes() for rendering in renderings.values()]
         return mark, image.width / image.height, pictures
 

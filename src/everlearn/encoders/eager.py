@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from everlearn.data.source import Source
-from everlearn.hardware import choose_device, choose_dtype, keep_freed_memory, mixed_precision, send
+from everlearn.hardware import choose_device, keep_freed_memory, mixed_precision, send
 from everlearn.models.anatomy import find_layer, products_after_attention
 from everlearn.models.architecture import MEAN, OWN
 from everlearn.models.attention import fastest_attention
@@ -24,7 +24,7 @@ class EagerRuntime:
         """Takes `backbone` over, and changes it. `layer` is where gradients may be taken."""
         keep_freed_memory()
         self.device = choose_device()
-        self.dtype = torch.float32 if backbone.needs_float32 else choose_dtype(self.device)
+        self.dtype = backbone.precision(self.device)
         self.batch_scale: float = GPU_BATCH_FACTOR if self.device.type == "cuda" else 1
         self.layer = find_layer(backbone.core, layer, backbone.called)
         fold_batch_norm(backbone.eval().network, keep=self.layer)

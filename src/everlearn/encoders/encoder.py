@@ -14,7 +14,7 @@ from everlearn.data.opening import Data, open_queries
 from everlearn.encoders.network import Network
 from everlearn.errors import EverlearnError
 from everlearn.modalities.base import Modality
-from everlearn.models.architecture import OWN
+from everlearn.models.architecture import OWN, TOKENS
 from everlearn.ops.projection import Projection, unit
 from everlearn.progress import progress
 from everlearn.settings import Vote
@@ -118,6 +118,11 @@ class Encoder:
         gradients = [self.gradients.identity, self.network.layer or ""] if self.gradients else []
         return digest(self.network.profile.identity, self.inputs.identity, *self.blocks, *gradients)
 
+    @property
+    def unprojected(self) -> Self:
+        """The encoder that gives the network's own vectors."""
+        return type(self)(self.network, self.inputs)
+
     def reading(self, inputs: Modality) -> Self:
         """The same encoder, with another way to read items."""
         return self if inputs is self.inputs else replace(self, inputs=inputs, former_identity=None)
@@ -151,8 +156,10 @@ class Encoder:
             found = self.gradients(samples, contents, names)
         else:
             found = self.network.pool(samples, names)
-        blocks = [_mean_of_windows(found[name], counts) for name in names]
-        return np.concatenate(list(map(unit, blocks)), axis=1) if self.blocks else blocks[0]
+        blocks = {name: _mean_of_windows(found[name], counts) for name in names}
+        if not self.blocks:
+            return blocks[OWN]
+        return np.hstack([b if is_scaled(name) else unit(b) for name, b in blocks.items()])
 
     def project(self, features: np.ndarray) -> np.ndarray:
         features = np.asarray(features, np.float32)
@@ -179,6 +186,11 @@ class Encoder:
         reader = Reader(dataset, self.prepare)
         rows, vectors = zip(*self.stream(reader), strict=True)
         return Embedded(np.concatenate(vectors), [n for part in rows for n in part], reader.skipped)
+
+
+def is_scaled(block: str) -> bool:
+    """Whether a block needs no scaling to unit length, being a mean of unit vectors."""
+    return block.startswith(TOKENS)
 
 
 def _grouped(entries: Iterable[tuple[int, Any]], most_samples: float) -> Iterator[list[Any]]:

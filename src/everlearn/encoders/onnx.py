@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from everlearn.encoders.encoder import Encoder
+from everlearn.encoders.encoder import Encoder, is_scaled
 from everlearn.errors import EverlearnError, first_line, require
 from everlearn.models.architecture import OWN
 from everlearn.models.freezing import freeze
@@ -34,8 +34,7 @@ class WholeEncoder(nn.Module):
             encoder.projection,
         )
         if self.projection:
-            self.register_buffer("mean", torch.tensor(self.projection.mean))
-            self.register_buffer("matrix", torch.tensor(self.projection.matrix))
+            self.projection = self.projection.converted(torch.tensor)
 
     def forward(self, first: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         if attention_mask is not None:
@@ -45,11 +44,9 @@ class WholeEncoder(nn.Module):
         pooled = self.backbone.pool(first, self.blocks or [OWN])
         if not self.blocks:
             return pooled[OWN]
-        features = torch.cat([F.normalize(pooled[name]) for name in self.blocks], dim=1)
-        if not self.projection:
-            return features
-        vectors = (features - self.mean) @ self.matrix
-        return F.normalize(vectors) if self.projection.normalise else vectors
+        blocks = [pooled[n] if is_scaled(n) else F.normalize(pooled[n]) for n in self.blocks]
+        features = torch.cat(blocks, dim=1)
+        return self.projection(features, torch) if self.projection else features
 
     def example(self, count: int) -> dict[str, Tensor]:
         """Inputs by their names in the graph. Their length grows with `count`, where it may."""

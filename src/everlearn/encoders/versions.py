@@ -4,15 +4,16 @@ from pathlib import Path
 from typing import Self
 
 from everlearn.errors import EverlearnError
-from everlearn.storage import Format, PathLike, as_path
+from everlearn.storage import Format, PathLike, as_path, read_json
 
 REPLACEMENT, REPLACED = "replacement", "replacement-finished"
 """Where --overwrite makes a new run inside the old one, and its name once it is finished."""
 REPLACEMENTS = (REPLACEMENT, REPLACED, f"{REPLACEMENT}.*.replaced")
+SUMMARY, HELD_BACK = "summary.json", "held_back"
 RUN_FORMAT = Format(
     "everlearn run",
     "run.json",
-    version=1,
+    version=2,
     entries=(
         *("settings.yaml", "metrics.jsonl", "report.html"),
         *("versions/*/*.json", "versions/*/*.safetensors"),
@@ -51,7 +52,15 @@ class RunVersions:
     @property
     def default_version(self) -> int:
         """The one that the run's bare name stands for."""
-        return self.newest
+        return self.parent_of(self.newest + 1)
+
+    def parent_of(self, version: int) -> int:
+        """The newest one before `version` that did no harm to a watched set, or else 0."""
+        return next((n for n in reversed(self.versions) if n < version and not self._harmed(n)), 0)
+
+    def _harmed(self, version: int) -> bool:
+        summary = self.version_folder(version) / SUMMARY
+        return summary.exists() and read_json(summary).get(HELD_BACK, False)
 
     def version_folder(self, version: int) -> Path:
         return self.path / "versions" / str(version)

@@ -1,5 +1,6 @@
 """Accuracy under a named protocol."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from everlearn.evaluation.linear import linear_predict
 from everlearn.ops import classifier
-from everlearn.ops.vote import knn_predict
+from everlearn.ops.vote import count_votes, knn_predict, nearest_others
 from everlearn.settings import Vote
 
 
@@ -43,6 +44,33 @@ def describe(protocol: str, vote: Vote, shots: int | None, fraction: float) -> s
 
 def percent(correct: np.ndarray) -> float:
     return 100 * float(np.mean(correct))
+
+
+def left_out_correct(
+    vectors: Tensor, labels: np.ndarray, votes: Sequence[Vote]
+) -> dict[Vote, np.ndarray]:
+    """For each vote, which items the other items classify correctly."""
+    scores, rows = nearest_others(vectors, max(vote.k for vote in votes), votes[0].metric)
+    truth, classes = torch.as_tensor(labels), int(labels.max()) + 1
+    return {v: (count_votes(scores, truth[rows], classes, v) == truth).numpy() for v in votes}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two accuracies on the same items, and their difference with its standard error."""
+
+    before: float | None
+    after: float
+    gain: float = 0.0
+    noise: float = 0.0
+
+
+def compare(before: np.ndarray | None, after: np.ndarray) -> Comparison:
+    """From which items each side got right. Only those on which they differ add noise."""
+    if before is None:
+        return Comparison(None, percent(after))
+    noise = 100 * np.count_nonzero(before != after) ** 0.5 / len(after)
+    return Comparison(percent(before), percent(after), percent(after) - percent(before), noise)
 
 
 def percent_by_group(groups: np.ndarray, correct: np.ndarray) -> list[float]:

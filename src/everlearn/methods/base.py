@@ -36,8 +36,8 @@ class Method(nn.Module):
     """Settings in which this method differs from the general defaults."""
     pretrained_defaults: ClassVar[dict[str, Any]] = {"strategy": "cassle-features"}
     """And those in which it differs again when it starts from pretrained weights."""
-    vit_defaults: ClassVar[dict[str, Any]] = {"trained_blocks": 1}
-    """And again, if those are a vision transformer's."""
+    transformer_defaults: ClassVar[dict[str, Any]] = {"trained_blocks": 1}
+    """And again, if those are a transformer's."""
     needs_labels: ClassVar[bool] = False
     shares_weights: ClassVar[bool] = True
     projector: nn.Module

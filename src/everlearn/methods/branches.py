@@ -33,9 +33,8 @@ class TwoBranchVICReg(VICReg):
         if options.text_model:
             self.second = mean_pooled(pretrained_backbone(name), MOST_TOKENS)
         else:
-            self.second = new_backbone(
-                name, backbone.inputs.settings, backbone.architecture.stem_padding
-            )
+            preprocessing = backbone.inputs.settings if backbone.inputs.name == "image" else None
+            self.second = new_backbone(name, preprocessing, backbone.architecture.stem_padding)
         if is_pretrained(name):
             self.second.freeze_statistics = True
             self.second.adapt_rate()

@@ -19,7 +19,7 @@ class SimCLR(Method):
     # A low temperature pushes apart the like images that pretrained weights have brought together.
     pretrained_defaults: ClassVar = Method.pretrained_defaults | {"method_options.temperature": 0.3}
     # Such features are good as they are. Behind a predictor, they would be free to wander.
-    vit_defaults: ClassVar = Method.vit_defaults | {
+    transformer_defaults: ClassVar = Method.transformer_defaults | {
         "strategy": "less-forget",
         "method_options.hidden": [],
         "optimizer.backbone_lr_scale": 0.035,

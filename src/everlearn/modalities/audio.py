@@ -9,11 +9,12 @@ import numpy as np
 
 from everlearn.data.audio import decode_audio
 from everlearn.errors import EverlearnError
-from everlearn.modalities.base import Modality, Reading
+from everlearn.modalities.base import Reading, Sequential
 
 FRAME_SECONDS = 0.01
 LEAST_SECONDS = 0.05
 WAVEFORM_BUDGET, SPECTROGRAM_BUDGET = 16 * 16000, 3000
+EXCERPT_SECONDS = 3
 SPEEDS, MOST_DELAY, MOST_NOISE = (0.85, 1.15), 0.1, 0.1
 
 
@@ -29,7 +30,7 @@ class Extraction(Reading):
     """What one unit of log energy, or the waveform's deviation, is in a sample."""
 
 
-class AudioModality(Modality):
+class AudioModality(Sequential):
     name = "audio"
     settings: Extraction
     chunk_size = 64
@@ -83,6 +84,20 @@ class AudioModality(Modality):
         changed = np.pad(changed, (int(rng.uniform(0, MOST_DELAY) * self.rate), 0))
         noise = rng.standard_normal(len(changed), np.float32)
         return changed + noise * np.float32(rng.uniform(0, MOST_NOISE) * content.std())
+
+    def excerpt(self, content: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        start = rng.integers(max(1, len(content) - EXCERPT_SECONDS * self.rate + 1))
+        return content[start : start + EXCERPT_SECONDS * self.rate]
+
+    def to_bytes(self, content: np.ndarray) -> bytes:
+        return content.astype(np.float32).tobytes()
+
+    def from_bytes(self, stored: bytes) -> np.ndarray:
+        return np.frombuffer(stored, np.float32)
+
+    @property
+    def kept_shape(self) -> tuple[int, ...]:
+        return (4 * EXCERPT_SECONDS * self.rate,)
 
     def length(self, sample: np.ndarray) -> int:
         return self.settings.frames or len(sample)

@@ -78,6 +78,20 @@ class Augmentation:
         draws = [self.draw(aspects, pixels.shape[1], view, rng) for view in views]
         return [self.apply(pixels, draw.shard()) for draw in draws]
 
+    def to_keep(self, pixels: Tensor, aspects: np.ndarray, shape: torch.Size) -> Tensor:
+        """Each picture's central square, as bytes of that shape."""
+        sizes = np.minimum(np.stack([1 / aspects, aspects], axis=1), 1)
+        boxes = geometry.to_pixels(
+            np.concatenate([(1 - sizes) / 2, sizes], axis=1), pixels.shape[1]
+        )
+        there = send(boxes.astype(np.float32), pixels.device)
+        squares = geometry.resized_crop(pixels, there, torch.zeros_like(there[:, 0]), shape[0])
+        return (squares * 255).round().permute(0, 2, 3, 1).to(torch.uint8)
+
+    def unvaried(self, pixels: Tensor) -> Tensor:
+        """Kept pictures as a batch for the network."""
+        return pixels
+
     def of_picture(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
         """One view of one picture."""
         side = min(max(image.size), self.size * 5 // 4)

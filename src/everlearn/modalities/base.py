@@ -102,3 +102,23 @@ class Modality(ABC):
 
     def save(self, folder: Path) -> None:  # noqa: B027 - most have only settings
         """Write what is needed besides the settings."""
+
+    @property
+    @abstractmethod
+    def kept_shape(self) -> tuple[int, ...]:
+        """Of the bytes that a strategy keeps of an item, to replay it."""
+
+
+class Sequential(Modality):
+    """A modality whose items have a length: texts and clips."""
+
+    @abstractmethod
+    def excerpt(self, content: Any, rng: np.random.Generator) -> Any:
+        """A random stretch that is short enough to train on."""
+
+    @abstractmethod
+    def to_bytes(self, content: Any) -> bytes: ...
+
+    @abstractmethod
+    def from_bytes(self, stored: bytes) -> Any:
+        """Undo `to_bytes`, even if the end has been cut off."""

@@ -75,6 +75,10 @@ class ImageModality(Modality):
     def chunk_size(self) -> int:  # type: ignore[override]
         return BATCHES_PER_CHUNK * max(1, self.batch_budget // self.settings.size**2)
 
+    @property
+    def kept_shape(self) -> tuple[int, ...]:
+        return self.settings.size, self.settings.size, 3
+
     def decode(self, item: Any) -> Image.Image:
         return decode_image(item, 2 * self.settings.resize, self.settings.value_range)
 

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from everlearn.data.source import Source
 from everlearn.hardware import send
-from everlearn.modalities.augmentation import LARGE_VIEWS, Augmentation
+from everlearn.modalities.augmentation import LARGE_VIEWS
+from everlearn.modalities.sequences import SequenceSource
 from everlearn.ops.distributed.batches import shard
 
 ORDER, VIEWS = range(2)
@@ -32,12 +34,13 @@ class Batch:
 
 @dataclass
 class Loader:
-    source: Source
+    source: Source | SequenceSource
     rows: np.ndarray
     """The task's images in the source."""
     labels: np.ndarray
     """One for each image of the source."""
-    augmentation: Augmentation
+    augmentation: Any
+    """An Augmentation for images, or SequenceViews."""
     batch_size: int
     seed: int
     task: int
@@ -53,7 +56,7 @@ class Loader:
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch
 
-    def augmentation_at(self, step: int) -> Augmentation:
+    def augmentation_at(self, step: int) -> Any:
         stages = self.augmentation.stages
         return stages[min(step * len(stages) // self.steps, len(stages) - 1)]
 

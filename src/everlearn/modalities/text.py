@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from everlearn import storage
 from everlearn.data.texts import decode_text
 from everlearn.errors import UnreadableItem
-from everlearn.modalities.base import Modality, Reading
+from everlearn.modalities.base import Reading, Sequential
 
 TOKENIZER = "tokenizer.json"
 PADDING = -1
@@ -22,6 +22,7 @@ UNPOOLED = -2
 CHARACTERS_PER_TOKEN = 32  # far above any real text; it only bounds the tokenizer's work
 WINDOW_FILL = 0.9  # a word that is cut in two may take more tokens than it did whole
 DROPPED_WORDS = 0.2
+EXCERPT_WORDS, EXCERPT_CHARACTERS = 64, 512
 
 
 class Tokenizing(Reading):
@@ -34,7 +35,7 @@ class Tokenizing(Reading):
     pool_prompt: bool = True
 
 
-class TextModality(Modality):
+class TextModality(Sequential):
     name = "text"
     settings: Tokenizing
     example = "an example"
@@ -102,6 +103,21 @@ class TextModality(Modality):
     def view(self, content: str, rng: np.random.Generator) -> str:
         words = content.split()
         return " ".join(word for word in words if rng.random() >= DROPPED_WORDS) or content
+
+    def excerpt(self, content: str, rng: np.random.Generator) -> str:
+        words = content.split()
+        start = rng.integers(max(1, len(words) - EXCERPT_WORDS + 1))
+        return " ".join(words[start : start + EXCERPT_WORDS])[:EXCERPT_CHARACTERS]
+
+    def to_bytes(self, content: str) -> bytes:
+        return content.encode()
+
+    def from_bytes(self, stored: bytes) -> str:
+        return stored.decode(errors="ignore")
+
+    @property
+    def kept_shape(self) -> tuple[int, ...]:
+        return (2 * EXCERPT_CHARACTERS,)
 
     def collate(self, samples: Sequence[np.ndarray]) -> np.ndarray:
         lengths = np.array([len(sample) for sample in samples])

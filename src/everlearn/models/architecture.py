@@ -11,8 +11,10 @@ from everlearn.storage import Format
 
 WEIGHTS, HEAD = "encoder.safetensors", "head.safetensors"
 ENCODER_FORMAT = Format("everlearn encoder", "encoder.json", version=2)
-OWN, MEAN = "embedding", "mean"
-"""Poolings: the model's own, and the mean of its last tokens. `mean@3` is that after stage 3."""
+OWN, MEAN, GRID, TOKENS = "embedding", "mean", "grid", "tokens"
+"""Poolings: the model's own, and the mean of its last tokens. `mean@3` is that after stage 3,
+`grid@3` the means of an image's four quarters there, and `tokens@3` the mean of a text's tokens
+once each has unit length."""
 
 
 class HeadStep(Section):
@@ -49,6 +51,7 @@ class Profile(Section):
     identity: str
     poolings: dict[str, int]
     """The width of each that one pass gives."""
+    stages: int
     former_identities: tuple[str, str]
     """Those of its weights and of its vectors, as format version 1 reckoned them."""
 

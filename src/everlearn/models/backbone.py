@@ -1,27 +1,32 @@
 """One network with its preprocessing, for training and inference alike."""
 
+import math
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from everlearn.errors import EverlearnError, first_line
+from everlearn.hardware import choose_dtype
 from everlearn.modalities.base import Modality
 from everlearn.models import identity
 from everlearn.models.anatomy import find_stages
 from everlearn.models.architecture import (
     ENCODER_FORMAT,
+    GRID,
     HEAD,
     MEAN,
     OWN,
+    TOKENS,
     WEIGHTS,
     Architecture,
     Profile,
@@ -59,6 +64,7 @@ class Backbone(nn.Module):
     has_other_mean = False
     """Whether the mean of the last tokens is something other than the pooled vector."""
     has_readable_stages = True
+    stage_poolings: tuple[str, ...] = (MEAN,)
 
     def __init__(self, network: Any, inputs: Modality, architecture: Architecture | None) -> None:
         """Without an `architecture`, it is a user's module, which cannot be stored."""
@@ -89,14 +95,14 @@ class Backbone(nn.Module):
             output = self.try_out(self.inputs)
         self.width: int = output.pooled.shape[1]
         self.has_maps = {stage.ndim for stage in output.stages.values()} == {4}
-        depths = np.linspace(0, len(self.stages), EARLIER_POOLINGS + 2).round().astype(int).tolist()
-        hidden = {MEAN: output.tokens} if self.has_other_mean else {}
+        last, names = len(self.stages), [MEAN] * self.has_other_mean
+        depths = np.linspace(0, last, EARLIER_POOLINGS + 2).round().astype(int).tolist()
         for depth in depths if self.has_readable_stages else ():
-            if depth in output.stages and depth < len(self.stages):
-                hidden[f"{MEAN}@{depth}"] = output.stages[depth]
-        self.poolings = {OWN: self.width} | {
-            name: mean_of(tokens, None).shape[1] for name, tokens in hidden.items()
-        }
+            if depth in output.stages and depth < last:
+                names += [f"{kind}@{depth}" for kind in self.stage_poolings]
+        names += self.other_poolings(output)
+        widths = {name: pooled.shape[1] for name, pooled in _pooled(output, names, None).items()}
+        self.poolings = {OWN: self.width} | widths
         return self.train()
 
     @torch.no_grad()
@@ -108,6 +114,10 @@ class Backbone(nn.Module):
         except (RuntimeError, AssertionError, ValueError) as error:
             name = self.architecture.name if self.architecture else "The module"
             raise EverlearnError(self.refusal(name, inputs, first_line(error))) from error
+
+    def other_poolings(self, output: Output) -> list[str]:
+        """Any that the family has besides, given the `output` of every stage."""
+        return []
 
     def refusal(self, name: str, inputs: Any, reason: str) -> str:
         return f"{name} cannot be run ({reason}). Choose another model."
@@ -142,14 +152,11 @@ class Backbone(nn.Module):
 
     def pool(self, batch: Tensor, poolings: Collection[str]) -> dict[str, Any]:
         """The named poolings, in float32. Stages that none of them needs are not run."""
-        depths = {name: int(name.partition("@")[2]) for name in poolings if "@" in name}
+        depths = [int(name.partition("@")[2]) for name in poolings if "@" in name]
         is_shallow = len(depths) == len(poolings)
-        output, mask = self.run(batch, set(depths.values()), is_shallow), self.token_mask(batch)
-        hidden = {name: output.stages[depth] for name, depth in depths.items()}
-        if MEAN in poolings and output.tokens is not None:
-            hidden[MEAN] = output.tokens
-        means = {name: mean_of(tokens.detach(), mask) for name, tokens in hidden.items()}
-        return means if is_shallow else {OWN: output.pooled.float(), **means}
+        output = self.run(batch, set(depths), is_shallow)
+        others = _pooled(output, set(poolings) - {OWN}, self.token_mask(batch))
+        return others if is_shallow else {OWN: output.pooled.float(), **others}
 
     def forward(self, batch: Tensor) -> Tensor:
         """For training: from this rank's share of a batch to the vectors of all of it."""
@@ -178,6 +185,9 @@ class Backbone(nn.Module):
             for weight in takewhile(lambda weight: weight is not first, self.parameters()):
                 weight.requires_grad_(False)
 
+    def precision(self, device: torch.device) -> torch.dtype:
+        return torch.float32 if self.needs_float32 else choose_dtype(device)
+
     def adapt_rate(self) -> None:
         """Slow its training down for pretrained weights, which the heads' own rate would wreck."""
         set_rate(self, pretrained_rate(self))
@@ -186,6 +196,7 @@ class Backbone(nn.Module):
         return Profile(
             identity=identity.of_network(self.state_dict(), self.architecture, self.network),
             poolings=self.poolings,
+            stages=len(self.stages),
             former_identities=identity.as_in_version_1(self),
         )
 
@@ -214,6 +225,28 @@ class Backbone(nn.Module):
                 f"The weights in {folder} do not fit the network that it describes "
                 f"({' '.join(str(error).split())[:300]}). Restore it from a backup."
             ) from error
+
+
+def _pooled(output: Output, names: Collection[str], mask: Tensor | None) -> dict[str, Tensor]:
+    pooled = {}
+    for name in names:
+        kind, _, depth = name.partition("@")
+        hidden: Any = output.stages[int(depth)] if depth else output.tokens
+        if kind == GRID:
+            pooled[name] = _quarters(hidden.detach())
+        else:
+            hidden = F.normalize(hidden.float(), dim=-1) if kind == TOKENS else hidden
+            pooled[name] = mean_of(hidden.detach(), mask)
+    return pooled
+
+
+def _quarters(hidden: Tensor) -> Tensor:
+    """The mean of each quarter of an image's maps or patch tokens, which come after any others."""
+    if hidden.ndim == 3:
+        side = math.isqrt(hidden.shape[1])
+        hidden = hidden[:, -side * side :].mT.unflatten(2, (side, side))
+    halves = [(slice((n + 1) // 2), slice(n // 2, None)) for n in hidden.shape[2:]]
+    return torch.cat([mean_of(hidden[..., y, x], None) for y, x in product(*halves)], dim=1)
 
 
 def mean_of(hidden: Any, mask: Tensor | None) -> Tensor:

@@ -14,7 +14,7 @@ from everlearn.hardware import seeded
 from everlearn.modalities.image import ImageModality, Preprocessing
 from everlearn.models import timm_models
 from everlearn.models import transformers_models as hf
-from everlearn.models.architecture import Architecture, StoredBackbone
+from everlearn.models.architecture import ENCODER_FORMAT, Architecture, StoredBackbone
 from everlearn.models.audio import audio_adapter
 from everlearn.models.backbone import Backbone
 from everlearn.models.convnet import SMALL_NETWORKS
@@ -44,6 +44,9 @@ def is_pretrained(name: str) -> bool:
 
 
 def describe_pretrained(name: str) -> Pretrained:
+    if ENCODER_FORMAT.holds(Path(name)):
+        stored = StoredBackbone.read(Path(name))
+        return Pretrained(stored.modality, stored.inputs(Path(name)).settings)
     if timm_models.is_timm(name):
         preprocessing = timm_models.published_preprocessing(name)
         return Pretrained("image", preprocessing, *timm_models.patch_and_freedom(name))
@@ -70,6 +73,8 @@ def pretrained_backbone(
     name: str, preprocessing: Preprocessing | None = None, revision: str | None = None
 ) -> Backbone:
     """A model from the hub or a folder. `preprocessing` takes the place of an image model's own."""
+    if ENCODER_FORMAT.holds(Path(name)):
+        return load_backbone(Path(name), preprocessing)
     if timm_models.is_timm(name):
         architecture = Architecture(
             name=name, revision=revision, projected=timm_models.is_projected(name)
@@ -88,10 +93,11 @@ def pretrained_backbone(
     return backbone
 
 
-def load_backbone(folder: Path) -> Backbone:
+def load_backbone(folder: Path, preprocessing: Preprocessing | None = None) -> Backbone:
     """Open what `Backbone.save` wrote."""
     stored = StoredBackbone.read(folder)
-    architecture, inputs = stored.architecture, stored.inputs(folder)
+    architecture = stored.architecture
+    inputs = ImageModality(preprocessing) if preprocessing else stored.inputs(folder)
     with seeded(0):  # the first weights are discarded, and must not use up the caller's draws
         if architecture.config is None:
             backbone = _image_network(architecture, inputs.settings)

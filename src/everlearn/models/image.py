@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 from everlearn.errors import EverlearnError
 from everlearn.modalities.image import ImageModality
-from everlearn.models.architecture import Architecture
+from everlearn.models.architecture import GRID, Architecture
 from everlearn.models.backbone import Backbone, Output
+
+GRID_DEPTH, MOST_GRID_CHANNELS = 0.75, 768
 
 
 class ImageBackbone(Backbone):
@@ -47,6 +49,18 @@ class ImageBackbone(Backbone):
                 f"The module returned a {type(pooled).__name__}. Wrap it to return a tensor."
             )
         return Output(pooled.flatten(1))
+
+    def other_poolings(self, output: Output) -> list[str]:
+        """A grid at the latest stage, up to three quarters through, that is not too wide."""
+        stages = output.stages if self.has_readable_stages else {}
+        fitting = [
+            depth
+            for depth, hidden in stages.items()
+            if depth <= GRID_DEPTH * len(stages)
+            and (hidden.ndim == 4 or (hidden.ndim == 3 and self.is_vit))
+            and hidden.shape[1 if hidden.ndim == 4 else 2] <= MOST_GRID_CHANNELS
+        ]
+        return [f"{GRID}@{depth}" for depth in fitting[-1:]]
 
     def check_trainable(self, size: int) -> None:
         """Refuse views of a size that the network cannot learn from."""

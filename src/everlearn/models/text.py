@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from everlearn.errors import EverlearnError
 from everlearn.modalities.text import PADDING, UNPOOLED, TextModality, Tokenizing
-from everlearn.models.architecture import Architecture, HeadStep
+from everlearn.models.architecture import MEAN, TOKENS, Architecture, HeadStep
 from everlearn.models.backbone import Backbone, Output, mean_of
 from everlearn.models.layers import Unit
 from everlearn.models.sentence_models import SentenceModel
@@ -23,6 +23,7 @@ class TextBackbone(TransformersBackbone):
 
     inputs: TextModality
     processor_class = "AutoTokenizer"
+    stage_poolings = (MEAN, TOKENS)
 
     def __init__(self, network: Any, inputs: TextModality, architecture: Architecture) -> None:
         super().__init__(network, inputs, architecture)

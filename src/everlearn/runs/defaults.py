@@ -21,15 +21,27 @@ from typing import Any
 import torch
 import yaml
 
+from everlearn.data.dataset import Dataset
+from everlearn.data.decoding import typical_side
 from everlearn.errors import EverlearnError, UnsuitablePair
 from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
+from everlearn.modalities.image import ImageModality
 from everlearn.models.catalog import describe_pretrained, is_pretrained
 from everlearn.ops.distributed.batches import shardable
 from everlearn.registry import unknown_name
-from everlearn.settings import IMAGENET_MEAN, IMAGENET_STD, Section, Settings, flatten, merge
+from everlearn.settings import (
+    CLOSED_FORM,
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    Section,
+    Settings,
+    flatten,
+    merge,
+)
 from everlearn.storage import PathLike
 from everlearn.strategies import STRATEGIES
+from everlearn.training.learner import preprocessing_of
 
 PACKAGED = {
     entry.name.removesuffix(".yaml"): entry
@@ -47,7 +59,15 @@ ADAPTING_IMAGES = 24_000
 ADAPTING_PIXELS = ADAPTING_IMAGES * 64**2  # on a CPU
 ADAPTING_VIEW = 112  # on a CPU
 
+ADAPTING_CLIPS = 2000  # on a CPU
+
+TRAINING_ONLY = (
+    *("strategy", "epochs", "batch_size", "optimizer", "views", "method_options"),
+    *("strategy_options", "trained_blocks", "freeze_statistics", "compile", "tensorboard"),
+)
+"""Settings that ask for the network itself to be trained."""
 FIXED_FOR_A_RUN = (
+    "modality",
     *("method", "method_options", "backbone", "stem_padding"),
     *("image_size", "test_resize", "resizing", "mean", "std"),
 )
@@ -82,6 +102,8 @@ class Layers:
     def settings(self) -> Settings:
         """Validate it all, and spell out the options so that later defaults cannot change a run."""
         settings = Settings.parse(self.values)
+        if settings.method == CLOSED_FORM:
+            return _checked_closed_form(settings)
         method, strategy = METHODS[settings.method], STRATEGIES[settings.strategy]
         if reason := strategy.objection(method):
             raise UnsuitablePair(
@@ -98,7 +120,24 @@ class Layers:
     def explain(self) -> list[Choice]:
         sources = {name: source for source, values in self.stack for name in flatten(values)}
         chosen = flatten(self.settings.model_dump(mode="json"))
+        if self.settings.method == CLOSED_FORM:
+            chosen = {k: v for k, v in chosen.items() if k.partition(".")[0] not in TRAINING_ONLY}
         return [Choice(name, v, sources.get(name, "built in")) for name, v in chosen.items()]
+
+
+def _checked_closed_form(settings: Settings) -> Settings:
+    built_in = Settings()
+    if asked := [n for n in TRAINING_ONLY if getattr(settings, n) != getattr(built_in, n)]:
+        raise EverlearnError(
+            f"'{asked[0]}' is for training a network, which the closed form does not do. Leave it "
+            "out, or start a run with --method simclr."
+        )
+    if not (settings.projection.enabled and is_pretrained(str(settings.backbone))):
+        raise EverlearnError(
+            "The closed form fits a projection to a pretrained --backbone. Name one and keep the "
+            "projection, or choose another --method."
+        )
+    return settings
 
 
 class Published(Section):
@@ -161,23 +200,43 @@ def given(settings: Mapping[str, Any] | None = None, **named: Any) -> dict[str, 
     return merge(merge({}, settings or {}), {k: v for k, v in named.items() if v is not None})
 
 
-def resolve(recipe: PathLike | None, options: Mapping[str, Any]) -> Layers:
-    """Stack the layers of a new run. The method and the backbone decide which apply."""
+def resolve(recipe: PathLike | None, options: Mapping[str, Any], for_users: bool = False) -> Layers:
+    """Stack the layers of a new run. The method and the backbone decide which apply.
+
+    `for_users` is for `train`, where pretrained weights get the closed form. Experiments do not.
+    """
     recipes = [] if recipe is None else read_recipes(str(recipe))
 
     def last(name: str, *layers: Mapping[str, Any]) -> Any:
         return next((str(v[name]) for v in reversed(layers) if v.get(name) is not None), None)
 
     asked, built_in = [*(r.general for _, r in recipes), options], Settings().model_dump()
-    method = last("method", built_in, *asked)
+    method, named = last("method", built_in, *asked), last("backbone", *asked)
+    is_open = not any(name in values for values in asked for name in ("method", *TRAINING_ONLY))
+    if method == CLOSED_FORM and not for_users:
+        raise EverlearnError("An experiment trains networks. Use the closed form through train.")
+    if method == CLOSED_FORM or (for_users and is_open and named and is_pretrained(named)):
+        layers = Layers().override("pretrained weights", {"method": CLOSED_FORM})
+        if named and is_pretrained(named):
+            layers = layers.override("the model", {"modality": describe_pretrained(named).modality})
+        for name, each in recipes:
+            layers = layers.override(f"recipe {name}", each.general)
+        return layers.override("you", options)
     layers = Layers().override(f"method {method}", METHODS[method].defaults)
     strategy = last("strategy", built_in, layers.values, *asked)
     in_recipe = last("backbone", *(r.settings_for(method, strategy) for _, r in recipes))
     backbone = last("backbone", options) or in_recipe or BACKBONE[_kind(choose_device())]
     if is_pretrained(backbone):
         layers = layers.override(f"{method} when pretrained", METHODS[method].pretrained_defaults)
-        if describe_pretrained(backbone).patch:
-            layers = layers.override(f"{method} on a pretrained ViT", METHODS[method].vit_defaults)
+        model = describe_pretrained(backbone)
+        if model.modality != "image" and not for_users:
+            raise EverlearnError(
+                f"An experiment takes images, and {backbone} is for {model.modality}."
+            )
+        layers = layers.override("the model", {"modality": model.modality})
+        if model.patch or model.modality != "image":
+            own = METHODS[method].transformer_defaults
+            layers = layers.override(f"{method} on a pretrained transformer", own)
         strategy = last("strategy", built_in, layers.values, *asked)
     if in_recipe in (None, backbone):  # a recipe written for another network stays as it is
         own = backbone_recipe(backbone).settings_for(method, strategy)
@@ -191,7 +250,9 @@ def resolve(recipe: PathLike | None, options: Mapping[str, Any]) -> Layers:
 def resolve_update(requested: Settings, options: Mapping[str, Any]) -> Layers:
     """Stack the layers of an update: what the run was started with, then the options."""
     stored, layers = requested.model_dump(), Layers()
-    if (strategy := str(options.get("strategy", requested.strategy))) != requested.strategy:
+    if requested.method == CLOSED_FORM:
+        strategy = requested.strategy
+    elif (strategy := str(options.get("strategy", requested.strategy))) != requested.strategy:
         del stored["strategy_options"]
         own = backbone_recipe(requested.backbone).settings_for(requested.method, strategy)
         kept = {"strategy_options": own.get("strategy_options", {})}
@@ -208,6 +269,16 @@ def resolve_update(requested: Settings, options: Mapping[str, Any]) -> Layers:
     return layers
 
 
+def for_data(layers: Layers, dataset: Dataset) -> Layers:
+    """Fill in how a run reads its items. Only images leave a choice."""
+    if layers.settings.modality != "image":
+        return layers
+    layers = for_network(layers, typical_side(dataset), choose_device())
+    fitted = ImageModality(preprocessing_of(layers.settings)).fitted_to(dataset).settings
+    found = {"resizing.value_range": list(fitted.value_range)} if fitted.value_range else {}
+    return layers.fill("the data", found)
+
+
 def for_network(layers: Layers, typical_side: int, device: torch.device) -> Layers:
     """Fill in the backbone and its preprocessing, which hold for every task of a run."""
     kind = _kind(device)
@@ -220,7 +291,8 @@ def for_network(layers: Layers, typical_side: int, device: torch.device) -> Laye
         chosen = {"image_size": size, "test_resize": round(size * own.resize / own.size)}
         pixels = flatten({"mean": own.mean, "std": own.std, "resizing": resizing})
         layers = layers.fill("the model", chosen | pixels)
-        if kind == "cpu" and model.takes_any_size and size > ADAPTING_VIEW:
+        is_trained = layers.settings.method != CLOSED_FORM
+        if is_trained and kind == "cpu" and model.takes_any_size and size > ADAPTING_VIEW:
             whole_patches = ADAPTING_VIEW + -ADAPTING_VIEW % (model.patch or 1)
             layers = layers.fill("the device", {"views.size": whole_patches})
     else:
@@ -237,17 +309,22 @@ def for_task(layers: Layers, images: int, device: torch.device) -> Layers:
     """Fill in what depends on a task's size. One smaller than a batch gets a smaller batch."""
     if images < 2:
         raise EverlearnError(
-            f"A task has {images} readable image(s), and training needs at least 2. Add more data."
+            f"A task has {images} readable item(s), and training needs at least 2. Add more data."
         )
     settings, kind = layers.settings, _kind(device)
-    assert settings.backbone and settings.image_size
+    if settings.method == CLOSED_FORM:
+        return layers
+    assert settings.backbone
     batch = next((size for size in (256, 128, 64) if size * LEAST_STEPS_PER_EPOCH <= images), 32)
     batch = min(batch, backbone_recipe(settings.backbone).largest_default_batch)
     to_see = IMAGES_TO_SEE[kind]
     if is_pretrained(settings.backbone):
         batch = min(batch, ADAPTING_BATCH[kind])
-        pixels = (settings.views.size or settings.image_size) ** 2
-        to_see = ADAPTING_PIXELS // pixels if kind == "cpu" else ADAPTING_IMAGES
+        to_see = ADAPTING_IMAGES
+        if kind == "cpu" and settings.image_size:
+            to_see = ADAPTING_PIXELS // (settings.views.size or settings.image_size) ** 2
+        elif kind == "cpu" and settings.modality == "audio":
+            to_see = ADAPTING_CLIPS
         layers = layers.fill("pretrained weights", {"freeze_statistics": True})
     epochs = min(MOST_EPOCHS[kind], max(1, round(to_see / images)))
     layers = layers.fill("the data and the device", {"batch_size": batch, "epochs": epochs})

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
+from everlearn.data.columns import Columns
 from everlearn.data.dataset import Skipped, warn_of_skipped
 from everlearn.data.opening import Data, open_data
 from everlearn.encoders.loading import load
@@ -34,9 +35,12 @@ class DriftResult:
     skipped: list[Skipped]
 
 
-def measure_drift(run: RunFolder, data: Data) -> DriftResult:
+def measure_drift(run: RunFolder, data: Data, columns: Columns) -> DriftResult:
     """Compare a sample of `data` with each version's statistics, by that version's encoder."""
-    tasks, sample = run.plan.tasks, open_data(data).sample(SAMPLE)
+    tasks, sample = (
+        run.plan.tasks,
+        open_data(data, run.plan.requested.modality, columns).sample(SAMPLE),
+    )
     versions = {n: seen for n in reversed(run.versions) if (seen := run.statistics(n))}
     if not versions:
         raise EverlearnError(
@@ -44,10 +48,10 @@ def measure_drift(run: RunFolder, data: Data) -> DriftResult:
         )
     shifts = []
     for version, seen in versions.items():
-        embedded = load(run.version_folder(version)).embed_all(sample)
+        embedded = load(run.version_folder(version)).unprojected.embed_all(sample)
         if len(embedded.rows) < FEWEST_IMAGES:
             raise EverlearnError(
-                f"{sample.name} has {len(embedded.rows)} readable image(s), too few to judge. "
+                f"{sample.name} has {len(embedded.rows)} readable item(s), too few to judge. "
                 f"Give at least {FEWEST_IMAGES}."
             )
         shift = shift_between(seen, Summary.of(torch.as_tensor(embedded.vectors)))

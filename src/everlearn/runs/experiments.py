@@ -9,15 +9,13 @@ import numpy as np
 
 from everlearn import storage
 from everlearn.data.columns import Columns
-from everlearn.data.decoding import typical_side
 from everlearn.data.opening import Data
 from everlearn.data.scenarios import DEFAULT_TASKS, Scenario, cut_into_tasks
 from everlearn.data.splits import few_labels, strata
 from everlearn.encoders.versions import RUN_FORMAT
 from everlearn.errors import EverlearnError
-from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
-from everlearn.runs.defaults import PACKAGED, Layers, for_network, read_recipes, resolve
+from everlearn.runs.defaults import PACKAGED, Layers, for_data, read_recipes, resolve
 from everlearn.runs.folder import RunFolder, creating, finishing
 from everlearn.runs.plan import Experiment, Plan, Proposal, TrainingData
 from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
@@ -56,7 +54,6 @@ class Benchmark:
                 "data", data.transfer_train, data.transfer_test, 1, label
             )
         self.data = TrainingData(self.cut.train.dataset, Columns(label=label))
-        self.side = typical_side(self.data.dataset)
 
     def propose(self, recipe: str, layers: Layers) -> Proposal:
         cut, requested = self.cut, layers.settings
@@ -75,7 +72,7 @@ class Benchmark:
             published=published_figure(recipe, requested, len(cut.classes)),
             test_location=cut.test.dataset.location,
         )
-        layers = for_network(layers, self.side, choose_device())
+        layers = for_data(layers, self.data.dataset)
         plan = Plan(requested=layers.settings, tasks=[], experiment=experiment, classes=cut.classes)
         tasks = tasks * np.isin(np.arange(len(tasks)), used)
         return Proposal(plan, self.data, layers, names, tasks, factor)

@@ -14,14 +14,14 @@ from typing import Any
 import yaml
 
 from everlearn import storage
-from everlearn.encoders.versions import REPLACED, REPLACEMENT, RUN_FORMAT, RunVersions
+from everlearn.encoders.versions import REPLACED, REPLACEMENT, RUN_FORMAT, SUMMARY, RunVersions
 from everlearn.evaluation.shift import Summary
 from everlearn.ops.distributed.ranks import is_rank_zero
 from everlearn.progress import log
 from everlearn.runs.plan import Plan
 from everlearn.storage import Format
 
-SUMMARY, STATISTICS = "summary.json", "statistics.safetensors"
+STATISTICS = "statistics.safetensors"
 
 Metrics = dict[str, Any]
 """One line of metrics.jsonl."""
@@ -50,7 +50,7 @@ class RunFolder(RunVersions):
 
     def start_of(self, version: int) -> Path | None:
         """The encoder that a version starts from, or None for random weights."""
-        folder = self.version_folder(version - 1)
+        folder = self.version_folder(self.parent_of(version))
         return folder if version > 1 or folder.exists() else None
 
     def summary(self, version: int) -> dict[str, Any]:

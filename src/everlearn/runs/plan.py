@@ -25,7 +25,7 @@ from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
 from everlearn.progress import log
 from everlearn.runs.defaults import Choice, Layers, for_task, gentle
-from everlearn.settings import Section, Settings
+from everlearn.settings import CLOSED_FORM, Section, Settings
 from everlearn.storage import PathLike, is_path
 
 SAMPLE, STREAM_SAMPLE = 512, 8192
@@ -43,6 +43,7 @@ class Task(Section):
     data: str
     location: str | None
     label_column: str | None = None
+    text_column: str | None = None
     images: int
     skipped: list[Skipped]
     settings: Settings
@@ -76,6 +77,7 @@ class Watched(Section):
     name: str
     location: str
     label_column: str | None
+    text_column: str | None = None
 
 
 class Plan(Section):
@@ -107,11 +109,15 @@ class Plan(Section):
         for data in [watch] if is_path(watch) else watch or []:  # type: ignore[union-attr]
             if not is_path(data):
                 raise EverlearnError("A watched set is read at each update, so give its path.")
-            found = open_data(data, "image", Columns(label=columns.label), "test").labelled()
+            modality = self.requested.modality
+            text = columns.text if modality == "text" else None
+            found = open_data(data, modality, Columns(text, columns.label), "test").labelled()
             if len(found) < 2:
-                raise EverlearnError(f"{data} has one labelled image, which cannot be scored.")
+                raise EverlearnError(f"{data} has one labelled item, which cannot be scored.")
             place = str(found.location)
-            sets[place] = Watched(name=found.name, location=place, label_column=columns.label)
+            sets[place] = Watched(
+                name=found.name, location=place, label_column=columns.label, text_column=text
+            )
         return self.model_copy(update={"watched": list(sets.values())})
 
 
@@ -124,13 +130,16 @@ class TrainingData:
     texts: list[str] | None = None
     """Each item's partner, if the method takes pairs."""
     skipped: list[Skipped] = field(default_factory=list)
+    given: Data | None = None
+    """As the user gave it, so that another rank can open it."""
 
     @classmethod
     def open(cls, data: Data, columns: Columns, settings: Settings) -> Self:
-        method, images = (
-            METHODS[settings.method],
-            open_data(data, "image", replace(columns, text=None)),
-        )
+        own_columns = columns if settings.modality == "text" else replace(columns, text=None)
+        images = open_data(data, settings.modality, own_columns)
+        if settings.method == CLOSED_FORM:
+            return cls(images, own_columns, given=data)
+        method = METHODS[settings.method]
         if method.needs_labels:
             images = images.labelled()
         if not method.takes_pairs(settings.method_options):
@@ -157,7 +166,7 @@ class Proposal:
 
     @classmethod
     def of_one_task(cls, before: Plan, data: TrainingData, layers: Layers) -> Self:
-        if METHODS[layers.settings.method].needs_labels:
+        if layers.settings.method in METHODS and METHODS[layers.settings.method].needs_labels:
             new = class_names(set(data.dataset.labels) - set(before.classes))
             before = before.model_copy(update={"classes": before.classes + new})
         return cls(before, data, layers, [data.dataset.name], np.ones(len(data.dataset), int))
@@ -177,12 +186,12 @@ class Proposal:
         order = _natural_order(dataset) if stream else np.arange(len(dataset))
         place_of_row = np.argsort(order)
         sample = np.sort(order[spaced(len(order), STREAM_SAMPLE if stream else SAMPLE)])
-        embedded = load(previous).embed_all(dataset.select(sample.tolist()))
+        embedded = load(previous).unprojected.embed_all(dataset.select(sample.tolist()))
         places = place_of_row[sample[embedded.rows]]
         vectors = torch.as_tensor(embedded.vectors)[np.argsort(places)]
         cuts = np.sort(places)[change_points(vectors, SHORTEST_STRETCH) if stream else []]
         if stream:
-            log.info(f"The stream has {len(cuts) + 1} stretch(es) of like images.")
+            log.info(f"The stream has {len(cuts) + 1} stretch(es) of like items.")
         if len(cuts):
             names = [f"{dataset.name}, from {dataset.ids[order[cut]]}" for cut in (0, *cuts)]
             tasks = 1 + np.searchsorted(cuts, place_of_row, side="right")
@@ -207,6 +216,7 @@ class Proposal:
                 data=name,
                 location=self.data.dataset.location,
                 label_column=self.data.columns.label,
+                text_column=self.data.columns.text,
                 images=count,
                 skipped=[] if number else unread,
                 settings=layers.settings,
@@ -218,7 +228,7 @@ class Proposal:
     def explain(self) -> dict[str, list[Choice]]:
         """Give each new version's settings with their sources, under a line that describes it."""
         return {
-            f"version {version}, on {count:,} images of {name}": layers.explain()
+            f"version {version}, on {count:,} items of {name}": layers.explain()
             for version, (name, count, layers) in enumerate(self._sized(None), self.first_version)
         }
 

@@ -59,6 +59,8 @@ class Added:
     data: str
     images: int
     changes: list[Change]
+    verdict: str
+    """Whether it helped, in a sentence."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,9 @@ class TrainResult(Result):
     added: list[Added]
     """Each version that the command added. A stream may add several."""
     keeps_images: bool
+    verdict: str
+    default_version: int
+    """The one that the run's name now stands for: the newest that did no harm to a watched set."""
 
 
 @dataclass(frozen=True)
@@ -115,11 +120,17 @@ def train_result(
     (plan, metrics), versions = read or (run.plan, run.metrics()), range(first, last + 1)
     tasks, summaries = plan.tasks[first - 1 : last], [run.summary(n) for n in versions]
     added = [
-        Added(n, task.data, task.images, [Change(**row) for row in summary.pop("changes", [])])
+        Added(
+            n,
+            task.data,
+            task.images,
+            [Change(**row) for row in summary.get("changes", [])],
+            summary.get("verdict", ""),
+        )
         for n, task, summary in zip(versions, tasks, summaries, strict=True)
     ]
     logged = [line for line in metrics if line["version"] == last and "terms" in line]
-    seconds = sum(summary.pop("train_seconds") for summary in summaries)
+    seconds = sum(summary["train_seconds"] for summary in summaries)
     return TrainResult(
         run=run.path,
         version=last,
@@ -127,12 +138,15 @@ def train_result(
         skipped=tasks[0].skipped,
         steps=sum(task.steps for task in tasks),
         train_seconds=seconds,
-        images_per_second=sum(task.steps * task.batch_size for task in tasks) / seconds,
+        images_per_second=sum(task.steps * task.batch_size or task.images for task in tasks)
+        / seconds,
         loss_terms=logged[-1]["terms"] if logged else {},
         changes=added[-1].changes,
         added=added,
         keeps_images=any(STRATEGIES[t.settings.strategy].keeps_images for t in plan.tasks[:last]),
-        **summaries[-1],
+        verdict=added[-1].verdict,
+        default_version=run.default_version,
+        **{name: summaries[-1][name] for name in ("spread", "effective_rank", "collapsed")},
     )
 
 

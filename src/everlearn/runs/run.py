@@ -5,21 +5,23 @@ the run's folder (folder.py), and makes the versions that the plan lacks (versio
 """
 
 import os
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from everlearn import storage
 from everlearn.data.columns import Columns
-from everlearn.data.decoding import typical_side
 from everlearn.data.opening import Data
 from everlearn.encoders.encoder import Encoder
-from everlearn.encoders.loading import load
+from everlearn.encoders.folders import BOOSTED_FORMAT
+from everlearn.encoders.loading import Model, load, version_folder
 from everlearn.encoders.versions import REPLACEMENT, RUN_FORMAT, find_version
 from everlearn.errors import EverlearnError
-from everlearn.hardware import choose_device
 from everlearn.ops.distributed.ranks import on_rank_zero
 from everlearn.progress import log
-from everlearn.runs.defaults import for_network, given, resolve, resolve_update
+from everlearn.runs.defaults import Layers, for_data, given, resolve, resolve_update
 from everlearn.runs.drift import DriftResult, measure_drift
 from everlearn.runs.experiments import ExperimentData, run_experiment
 from everlearn.runs.folder import RunFolder, creating, discard, finishing, locked
@@ -82,11 +84,18 @@ class Run:
         **options: Any,
     ) -> TrainResult | DryRun:
         """Learn version 1 from `data`, as `everlearn.train` does."""
-        layers = resolve(recipe, given(**options))
         storage.check_output(self.path, overwrite, RUN_FORMAT)
-        opened = TrainingData.open(data, columns, layers.settings)
-        layers = for_network(layers, typical_side(opened.dataset), choose_device())
-        empty = Plan(requested=layers.settings, tasks=[], classes=[]).watching(watch, columns)
+        with _named(options.pop("backbone", None)) as backbone:
+            layers = resolve(recipe, given(backbone=backbone, **options), for_users=True)
+            opened = TrainingData.open(data, columns, layers.settings)
+            return self._create(opened, for_data(layers, opened.dataset), watch, overwrite, dry_run)
+
+    def _create(
+        self, opened: TrainingData, layers: Layers, watch: Watch, overwrite: bool, dry_run: bool
+    ) -> TrainResult | DryRun:
+        empty = Plan(requested=layers.settings, tasks=[], classes=[]).watching(
+            watch, opened.columns
+        )
         proposal = Proposal.of_one_task(empty, opened, layers)
         if dry_run:
             return DryRun(self.path, proposal.explain())
@@ -120,7 +129,7 @@ class Run:
             layers = resolve_update(finished.requested, given(**options))
             opened = TrainingData.open(data, columns, layers.settings)
             proposal = Proposal.of_one_task(finished.watching(watch, columns), opened, layers)
-            proposal = proposal.following(run.find(newest), run.statistics(newest), stream)
+            proposal = proposal.following(run.find(), run.statistics(run.default_version), stream)
             if dry_run:
                 return DryRun(self.path, proposal.explain())
             with storage.atomic(run.pending) as pending:
@@ -163,9 +172,28 @@ class Run:
             return experiment_result(RunFolder(self.path))
         return train_result(RunFolder(self.path), first, len(plan.tasks))
 
-    def drift(self, data: Data) -> DriftResult:
+    def drift(self, data: Data, *, columns: Columns = Columns()) -> DriftResult:
         """Say whether `data` differs from all that the run has learnt from."""
-        return measure_drift(RunFolder.open(self.path), data)
+        return measure_drift(RunFolder.open(self.path), data, columns)
+
+
+@contextmanager
+def _named(model: "Model | None") -> Iterator[str | None]:
+    """Give a backbone a name that settings can hold, by storing it for now if it has none."""
+    if model is None or (storage.is_path(model) and not BOOSTED_FORMAT.holds(as_path(model))):
+        folder = model and (version_folder(model) or as_path(model))
+        is_model = folder and any(
+            (folder / name).is_file() for name in ("config.json", "encoder.json")
+        )
+        yield str(folder.resolve()) if folder and is_model else model and os.fspath(model)
+        return
+    if not (network := load(model).network).is_storable:
+        raise EverlearnError(
+            "A plain module cannot be stored in a run. Use boost, or name a model."
+        )
+    with TemporaryDirectory() as place:
+        network.save(Path(place))
+        yield place
 
 
 def load_branch(model: object, branch: int) -> Encoder:

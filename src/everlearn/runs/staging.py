@@ -1,18 +1,23 @@
 """Decode the images of unfinished work into the run, so that resuming needs nothing else."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from everlearn import storage
-from everlearn.data.dataset import Dataset, Skipped
+from everlearn.data.dataset import Dataset, Skipped, chunks
 from everlearn.data.decoding import decode_to_disk, typical_side
-from everlearn.data.source import Source
+from everlearn.data.source import INDEX, PixelFile, Source
+from everlearn.data.splits import class_names, class_numbers
 from everlearn.hardware import choose_device
 from everlearn.modalities.augmentation import Augmentation
+from everlearn.modalities.base import Modality, Sequential
+from everlearn.modalities.sequences import SequenceSource, SequenceViews
 from everlearn.settings import Settings
 from everlearn.training.learner import preprocessing_of
 
@@ -34,17 +39,37 @@ class Staged:
     """The version that trains on it, or 0."""
     tokens: np.ndarray | None = None
     """Its text, for pairs."""
+    groups: np.ndarray | None = None
+    """The number of its label in the data, or -1, even where training does not read labels."""
 
     @classmethod
     def open(cls, folder: Path) -> Self:
         stored = storage.read_arrays(folder / TAGS)
         labels, columns, versions = stored["tags"]
-        return cls(folder, labels, columns, versions, stored.get("tokens"))
+        return cls(folder, labels, columns, versions, stored.get("tokens"), stored.get("groups"))
 
     def write(
-        self, dataset: Dataset, settings: Settings, with_canvas: bool = True
+        self,
+        dataset: Dataset,
+        settings: Settings,
+        with_canvas: bool = True,
+        inputs: Sequential | None = None,
     ) -> tuple[list[int], list[Skipped]]:
         """Decode `dataset`, whose rows these arrays describe. Return those kept, and the rest."""
+        if inputs is not None:
+            rows, skipped = SequenceSource.write(dataset, self.folder, inputs)
+        else:
+            rows, skipped = self._write_images(dataset, settings, with_canvas)
+        groups = class_numbers(dataset.labels, class_names(dataset.labels))
+        arrays = {"tokens": self.tokens, "groups": groups}
+        tags = np.stack([self.labels, self.columns, self.versions])[:, rows]
+        kept = {name: values[rows] for name, values in arrays.items() if values is not None}
+        storage.write_arrays(self.folder / TAGS, {"tags": tags, **kept})
+        return rows, skipped
+
+    def _write_images(
+        self, dataset: Dataset, settings: Settings, with_canvas: bool
+    ) -> tuple[list[int], list[Skipped]]:
         plain = preprocessing_of(settings)
         renderings = {PLAIN: plain}
         if with_canvas:
@@ -53,11 +78,32 @@ class Staged:
             canvas = {"size": side, "resize": side, "squash": True}
             renderings[CANVAS] = plain.model_copy(update=canvas)
         cache = storage.as_path(settings.cache) if settings.cache else None
-        rows, skipped = decode_to_disk(dataset, self.folder, renderings, 2 * plain.resize, cache)
-        tags = np.stack([self.labels, self.columns, self.versions])[:, rows]
-        texts = {} if self.tokens is None else {"tokens": self.tokens[rows]}
-        storage.write_arrays(self.folder / TAGS, {"tags": tags, **texts})
-        return rows, skipped
+        return decode_to_disk(dataset, self.folder, renderings, 2 * plain.resize, cache)
+
+    def for_training(self, inputs: Modality, settings: Settings) -> tuple[Any, Any]:
+        """The source of a loader, and what makes its views."""
+        if isinstance(inputs, Sequential):
+            device = choose_device()
+            return SequenceSource.open(self.folder, device), SequenceViews(inputs, device)
+        return self.source(CANVAS), Augmentation.of(settings)
+
+    def dataset(self, version: int, inputs: Modality) -> Dataset:
+        """The items of one version. Pictures come as they are after preprocessing."""
+        rows, host = np.flatnonzero(self.versions == version), torch.device("cpu")
+
+        def fetch(places: Sequence[int]) -> Iterator[Any]:
+            for chunk in map(np.array, chunks(places, inputs.items_per_job)):
+                if isinstance(inputs, Sequential):
+                    records = SequenceSource.open(self.folder, host).take(rows[chunk])
+                    yield from SequenceViews(inputs, host).contents(records)
+                else:
+                    yield from pictures.read(rows[chunk]).numpy()
+
+        if not isinstance(inputs, Sequential):
+            pictures = PixelFile.open(self.folder, PLAIN, storage.read_tensors(self.folder / INDEX))
+        groups = np.full(len(rows), -1) if self.groups is None else self.groups[rows]
+        labels = [str(group) if group >= 0 else None for group in groups.tolist()]
+        return Dataset("the task", list(map(str, rows)), labels, fetch)
 
     def source(self, rendering: str) -> Source:
         return Source.open(self.folder, rendering, choose_device(), often=rendering == CANVAS)

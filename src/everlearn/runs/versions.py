@@ -1,62 +1,48 @@
 """Make the versions that a run's plan still lacks. Every training verb ends in `finish`.
 
-A version is first learnt (`train_network` gives a `Learnt`), then measured and stored
-(`write_version`). Only the first step knows of learners and staged images.
+A version trains its network, unless its method is the closed form; fits its projection
+(projecting.py); and is then measured and stored (comparing.py).
 """
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from everlearn import storage
 from everlearn.data.columns import Columns
-from everlearn.data.dataset import Dataset, Reader, chunks
+from everlearn.data.dataset import Dataset
 from everlearn.data.opening import open_data
-from everlearn.data.splits import class_names, class_numbers
-from everlearn.encoders.encoder import Encoder
+from everlearn.data.splits import class_numbers
+from everlearn.encoders.loading import load
+from everlearn.encoders.versions import HELD_BACK, SUMMARY
 from everlearn.errors import EverlearnError
-from everlearn.evaluation.health import collapse_message, measure_health
-from everlearn.evaluation.probes import percent
-from everlearn.evaluation.shift import Summary
-from everlearn.modalities.augmentation import Augmentation
+from everlearn.modalities.base import Sequential
 from everlearn.modalities.loader import Loader
+from everlearn.models.catalog import is_pretrained
 from everlearn.ops.distributed import ranks
 from everlearn.ops.distributed.batches import shardable
-from everlearn.ops.vote import count_votes, nearest_others, percent_shared
-from everlearn.progress import log, progress
-from everlearn.runs.folder import STATISTICS, SUMMARY, RunFolder
-from everlearn.runs.plan import Plan, Proposal, Watched
-from everlearn.runs.results import Change
+from everlearn.progress import log
+from everlearn.runs.comparing import Learnt, write_version
+from everlearn.runs.folder import RunFolder
+from everlearn.runs.plan import Plan, Proposal
+from everlearn.runs.projecting import fit_closed_form, with_projection
 from everlearn.runs.scoring import probe_rows, score_version
-from everlearn.runs.staging import CANVAS, Staged
+from everlearn.runs.staging import Staged
+from everlearn.settings import CLOSED_FORM
 from everlearn.training.learner import Learner
 from everlearn.training.loop import Checkpoint, Forecast, fit
 from everlearn.training.trainer import Trainer
 
-SAMPLE, WATCHED_SAMPLE = 512, 2000
-NEIGHBOURS = 10
 PROBE_STREAM = 2**20  # added to the task, so that the online probe has draws of its own
 
 
-@dataclass(frozen=True)
-class Learnt:
-    """A version that is not stored yet, however it was learnt."""
-
-    encoder: Encoder
-    previous: Encoder | None
-    embed_sample: Callable[[Encoder], Tensor]
-    """Embeds a fixed sample of the task's items."""
-    save: Callable[[Path], None]
-    """Writes the version's own files in a folder."""
-    seconds: float
-
-
-def prepare(run: RunFolder, proposal: Proposal, pending: Path) -> tuple[Plan, Learner]:
-    """Build the learner, so that mistakes show at once, and then stage the data in `pending`."""
+def prepare(run: RunFolder, proposal: Proposal, pending: Path) -> tuple[Plan, Learner | None]:
+    """Put in `pending` all that `finish` will need. Mistakes show before the slow part."""
+    if proposal.layers.settings.method == CLOSED_FORM:
+        return _fit_in_closed_form(run, proposal, pending), None
     plan, version, data = proposal.plan(), proposal.first_version, proposal.data
     settings, learner = plan.tasks[version - 1].settings, _starting_learner(run, plan, version)
     learner.check(settings, len(plan.classes))
@@ -64,7 +50,37 @@ def prepare(run: RunFolder, proposal: Proposal, pending: Path) -> tuple[Plan, Le
     tokens = learner.method.tokenize(data.texts) if data.texts else None
     versions = proposal.task_of_row + version - 1
     staged = Staged(pending / "train", labels, np.zeros_like(labels), versions, tokens)
-    return proposal.plan(*staged.write(data.dataset, settings)), learner
+    inputs = learner.method.backbone.inputs
+    written = staged.write(
+        data.dataset, settings, inputs=inputs if isinstance(inputs, Sequential) else None
+    )
+    return proposal.plan(*written), learner
+
+
+def _fit_in_closed_form(run: RunFolder, proposal: Proposal, pending: Path) -> Plan:
+    """It takes one pass, so nothing is staged: the finished versions wait in `pending` instead."""
+    data, settings = proposal.data, proposal.layers.settings
+    parent, skipped = run.version_folder(run.parent_of(proposal.first_version)), []
+    for task, name in enumerate(proposal.names, start=1):
+        version, rows = (
+            proposal.first_version + task - 1,
+            np.flatnonzero(proposal.task_of_row == task).tolist(),
+        )
+        log.info(f"Version {version}: the closed form on {len(rows):,} items of {name}.")
+        reopen = partial(_open_rows, data.given, settings.modality, data.columns, rows)
+        learnt, unread = fit_closed_form(parent, reopen, data.dataset.select(rows), settings)
+        write_version(folder := pending / str(version), learnt, proposal.before.watched)
+        parent = parent if storage.read_json(folder / SUMMARY)[HELD_BACK] else folder
+        skipped += unread
+    skipped += data.dataset.left_out
+    unreadable = {item.path for item in skipped}
+    return proposal.plan(
+        [n for n, item in enumerate(data.dataset.ids) if item not in unreadable], skipped
+    )
+
+
+def _open_rows(data: Any, modality: Any, columns: Columns, rows: list[int]) -> Dataset:
+    return open_data(data, modality, columns).select(rows)
 
 
 def finish(run: RunFolder, learner: Learner | None = None, twin: RunFolder | None = None) -> None:
@@ -75,10 +91,12 @@ def finish(run: RunFolder, learner: Learner | None = None, twin: RunFolder | Non
     plan = run.plan
     forecast = Forecast(sum(task.steps for task in plan.tasks[run.newest :]))
     for version in range(len(plan.tasks) + 1):
-        if version > run.newest:
+        if version > run.newest and (fitted := run.pending / str(version)).exists():
+            fitted.rename(run.version_folder(version))
+        elif version > run.newest:
             learner = learner or _starting_learner(run, plan, version)
             job = _Job(run, plan, version, forecast, twin if version == 1 else None)
-            write_version(run, plan, version, job.train_network(learner))
+            write_version(run.version_folder(version), job.learn(learner), plan.watched)
             storage.remove(run.checkpoint_path(version))
             learner = None
         if run.lacks_scores(plan, version):
@@ -90,9 +108,9 @@ def _starting_learner(run: RunFolder, plan: Plan, version: int) -> Learner:
     """Start each task from what is on disk, so that one process and many give the same result."""
     settings, start = plan.tasks[version - 1].settings, run.start_of(version)
     learner, is_carried = Learner(settings, start, plan.probe_classes(version)), not start
-    if version > 1:
-        is_same = plan.tasks[version - 2].settings.strategy == settings.strategy
-        is_carried = learner.load(run.version_folder(version - 1), with_strategy=is_same)
+    if parent := run.parent_of(version):
+        is_same = plan.tasks[parent - 1].settings.strategy == settings.strategy
+        is_carried = learner.load(run.version_folder(parent), with_strategy=is_same)
     if learner.strategy.remembers and not is_carried:
         log.warning(
             f"{settings.strategy} protects only the tasks that it was in use for, with these "
@@ -111,22 +129,24 @@ class _Job:
     forecast: Forecast
     twin: RunFolder | None
 
-    def train_network(self, learner: Learner) -> Learnt:
+    def learn(self, learner: Learner) -> Learnt:
         if (size := self.plan.tasks[self.version - 1].batch_size) % ranks.world_size():
             raise EverlearnError(
                 f"The batch of {size} cannot be shared by {ranks.world_size()} processes. "
                 "Use a number of them that divides it."
             )
-        previous = learner.encoder() if self.run.start_of(self.version) else None
         with ranks.on_all_ranks(self.on_other_rank):
             seconds = self.on_every_rank(learner)
-        staged = Staged.open(self.run.pending / "train")
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(staged.versions == self.version))
-
-        def embed_sample(encoder: Encoder) -> Tensor:
-            return staged.embed(encoder, rows[:SAMPLE])
-
-        return Learnt(learner.encoder(), previous, embed_sample, learner.save, seconds)
+        settings, parent = (
+            self.plan.tasks[self.version - 1].settings,
+            self.run.start_of(self.version),
+        )
+        encoder, previous = learner.encoder(), load(parent) if parent else None
+        dataset = Staged.open(self.run.pending / "train").dataset(self.version, encoder.inputs)
+        learnt = Learnt(encoder, previous, dataset, learner.save, seconds, is_staged=True)
+        if not settings.projection.enabled:
+            return learnt
+        return with_projection(learnt, parent, settings, is_pretrained(str(settings.backbone)))
 
     def on_other_rank(self) -> None:
         if not self.run.pending.exists():
@@ -148,8 +168,8 @@ class _Job:
             how = settings.method + f" with {settings.strategy}" * bool(has_past)
             times = f" × {ranks.active_ranks()}" * (ranks.active_ranks() > 1)
             log.info(
-                f"Version {version}: {how} on {task.images:,} images of {task.data} "
-                f"({settings.backbone}, {settings.image_size} px, {task.epochs} epochs, batch "
+                f"Version {version}: {how} on {task.images:,} items of {task.data} "
+                f"({settings.backbone}, {task.epochs} epochs, batch "
                 f"{task.batch_size}), on {loader.source.device.type}{times}."
             )
             trainer, path = Trainer(learner, loader, settings), run.checkpoint_path(version)
@@ -161,11 +181,12 @@ class _Job:
 
     def _loader(self, learner: Learner) -> Loader:
         task, staged = self.plan.tasks[self.version - 1], Staged.open(self.run.pending / "train")
+        source, views = staged.for_training(learner.method.backbone.inputs, task.settings)
         loader = Loader(
-            staged.source(CANVAS),
+            source,
             np.flatnonzero(staged.versions == self.version),
             staged.labels,
-            Augmentation.of(task.settings),
+            views,
             task.batch_size,
             task.settings.seed,
             self.version,
@@ -183,59 +204,3 @@ class _Job:
                 tokens=None,
             )
         return loader
-
-
-def write_version(run: RunFolder, plan: Plan, version: int, learnt: Learnt) -> None:
-    """Measure a version beside the one before it, and store it whole or not at all."""
-    vectors = learnt.embed_sample(learnt.encoder)
-    earlier = learnt.embed_sample(learnt.previous) if learnt.previous else None
-    old, new = None if earlier is None else measure_health(earlier), measure_health(vectors)
-    if new.collapsed:
-        log.warning(collapse_message(new))
-    changes = [
-        Change("Spread", old.spread if old else None, new.spread),
-        Change("Effective rank", old.effective_rank if old else None, new.effective_rank),
-    ]
-    if earlier is not None:
-        was, now = (nearest_others(side, NEIGHBOURS)[1] for side in (earlier, vectors))
-        changes.append(Change("Nearest neighbours kept (%)", 100.0, percent_shared(was, now)))
-    changes += [_accuracy_change(watched, learnt) for watched in plan.watched]
-    summary = {"train_seconds": learnt.seconds, **asdict(new), "changes": [*map(asdict, changes)]}
-    with storage.atomic(run.version_folder(version)) as draft:
-        learnt.save(draft)
-        storage.write_json(draft / SUMMARY, summary)
-        storage.write_tensors(draft / STATISTICS, vars(Summary.of(vectors)))
-
-
-def _accuracy_change(watched: Watched, learnt: Learnt) -> Change:
-    measure = f"Accuracy on {watched.name} (%)"
-    try:
-        found = open_data(watched.location, "image", Columns(label=watched.label_column), "test")
-        encoders = [learnt.previous, learnt.encoder] if learnt.previous else [learnt.encoder]
-        scores = _accuracies(found.labelled().sample(WATCHED_SAMPLE), encoders)
-    except (EverlearnError, OSError) as error:  # deleting old data must not stop an update
-        log.warning(f"{watched.name} is not scored: {error}")
-        return Change(measure, None, None)
-    return Change(measure, scores[0] if learnt.previous else None, scores[-1])
-
-
-def _accuracies(dataset: Dataset, encoders: list[Encoder]) -> list[float]:
-    """Classify each item by its neighbours among the rest. Versions share their preprocessing."""
-    rows: list[int] = []
-    parts = []
-    with progress("Scoring", len(dataset), "items") as reach:
-        for chunk in chunks(Reader(dataset, encoders[0].prepare), encoders[0].inputs.chunk_size):
-            places, samples = zip(*chunk, strict=True)
-            parts.append(torch.stack([torch.as_tensor(e.embed(samples)) for e in encoders]).cpu())
-            rows += places
-            reach(rows[-1] + 1)
-    names, vote = class_names(dataset.labels), encoders[0].vote
-    labels = torch.from_numpy(class_numbers(dataset.labels, names)[rows])
-    # With few items a class, twenty neighbours would mostly be of other classes.
-    k = int(np.clip(len(rows) // len(names) // 2, 1, vote.k))
-    accuracies = []
-    for vectors in torch.cat(parts, dim=1):
-        scores, others = nearest_others(vectors, k)
-        predicted = count_votes(scores, labels[others], len(names), vote)
-        accuracies.append(percent((predicted == labels).numpy()))
-    return accuracies

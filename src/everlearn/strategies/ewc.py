@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from everlearn.hardware import choose_dtype, mixed_precision, seeded
+from everlearn.hardware import mixed_precision, seeded
 from everlearn.methods.base import Method, Outputs, Terms, total
 from everlearn.modalities.loader import Batch, Loader
 from everlearn.ops.distributed.batches import all_reduce_mean
@@ -58,7 +58,7 @@ class EWC(Strategy):
             batch = loader.batch(step)
             with (
                 seeded(loader.seed, step, device=device),
-                mixed_precision(device, choose_dtype(device)),
+                mixed_precision(device, method.backbone.precision(device)),
             ):
                 loss = total(method.loss(batch, method(batch.views)))
             gradients = torch.autograd.grad(loss, trainable(method), materialize_grads=True)

@@ -6,7 +6,6 @@ from torch import Tensor, nn
 
 from everlearn.data.dataset import chunks
 from everlearn.hardware import send
-from everlearn.modalities.geometry import resized_crop, to_pixels
 from everlearn.modalities.loader import Batch, Loader
 from everlearn.ops.distributed.batches import shard
 from everlearn.ops.distributed.ranks import active_ranks
@@ -15,15 +14,15 @@ IMAGES_PER_COPY = 256
 
 
 class Reservoir(nn.Module):
-    """Vitter's reservoir sampling. It keeps each image's central square, at the training size."""
+    """Vitter's reservoir sampling. It keeps an image's centre, or the start of a text or clip."""
 
     pixels: Tensor
     labels: Tensor
     offered: Tensor
 
-    def __init__(self, capacity: int, side: int) -> None:
+    def __init__(self, capacity: int, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.register_buffer("pixels", torch.zeros(capacity, side, side, 3, dtype=torch.uint8))
+        self.register_buffer("pixels", torch.zeros(capacity, *shape, dtype=torch.uint8))
         self.register_buffer("labels", torch.zeros(capacity, dtype=torch.long))
         self.register_buffer("offered", torch.tensor(0))
 
@@ -44,13 +43,10 @@ class Reservoir(nn.Module):
         return send(np.array(list(winners), dtype=np.int64), self.pixels.device)
 
     def _store(self, loader: Loader, slots: Tensor, rows: np.ndarray) -> None:
-        pixels, aspects = loader.source.take(rows), loader.source.aspects[rows]
-        sizes = np.minimum(np.stack([1 / aspects, aspects], axis=1), 1)
-        boxes = to_pixels(np.concatenate([(1 - sizes) / 2, sizes], axis=1), pixels.shape[1])
-        boxes_there = send(boxes.astype(np.float32), pixels.device)
-        squares = resized_crop(pixels, boxes_there, torch.zeros_like(slots), self.pixels.shape[1])
-        self.pixels[slots] = (squares * 255).round().permute(0, 2, 3, 1).to(torch.uint8)
-        self.labels[slots] = send(loader.labels[rows], pixels.device)
+        items, aspects = loader.source.take(rows), loader.source.aspects[rows]
+        kept = loader.augmentation.to_keep(items, aspects, self.pixels.shape[1:])
+        self.pixels[slots] = kept.to(self.pixels.device)
+        self.labels[slots] = send(loader.labels[rows], self.pixels.device)
 
     def draw(
         self, loader: Loader, count: int, offered: int, batch: Batch

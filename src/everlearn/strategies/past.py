@@ -4,7 +4,6 @@ from functools import cache
 
 import torch
 
-from everlearn.hardware import choose_dtype
 from everlearn.methods.base import Method, Outputs, Terms, run_branches
 from everlearn.modalities.augmentation import LARGE_VIEWS
 from everlearn.modalities.loader import Batch, Loader
@@ -28,7 +27,7 @@ class Distilling(Strategy):
         would differ even with the same weights."""
 
     def begin_task(self, method: Method, loader: Loader, has_past: bool) -> None:
-        dtype = choose_dtype(loader.source.device)
+        dtype = method.backbone.precision(loader.source.device)
         chosen = self.options.batch_statistics
         batch_statistics = not method.backbone.freeze_statistics if chosen is None else chosen
         frozen = cache(lambda part: frozen_copy(part, dtype, batch_statistics))

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from everlearn.encoders.loading import frozen_encoder
+from everlearn.hardware import send
 from everlearn.losses.redundancy import invariance
 from everlearn.methods.base import Method, Outputs, Terms
 from everlearn.modalities.loader import Batch, Loader
@@ -26,7 +28,7 @@ class Rehearsing(Strategy):
 
     def __init__(self, method: Method, options: Any) -> None:
         super().__init__(method, options)
-        self.reservoir = Reservoir(options.memory, method.backbone.inputs.settings.size)
+        self.reservoir = Reservoir(options.memory, method.backbone.inputs.kept_shape)
 
     def begin_task(self, method: Method, loader: Loader, has_past: bool) -> None:
         self.loader, self.offered = loader, int(self.reservoir.offered)
@@ -48,7 +50,7 @@ class ExperienceReplay(Rehearsing):
         if not self.offered:
             return batch
         slots, views = self.recall(batch)
-        joined = [torch.cat(pair) for pair in zip(batch.views, views, strict=True)]
+        joined = [torch.cat(_of_one_length(*pair)) for pair in zip(batch.views, views, strict=True)]
         return replace(
             batch, views=joined, labels=torch.cat([batch.labels, self.reservoir.labels[slots]])
         )
@@ -91,8 +93,9 @@ class DarkExperienceReplay(Rehearsing):
     def end_task(self, method: Method, loader: Loader) -> None:
         encoder = frozen_encoder(method.backbone).network.eager
         for slots in self.remember(loader).split(IMAGES_PER_COPY):
-            images = self.reservoir.pixels[slots].permute(0, 3, 1, 2) / 255
-            self.features[slots] = encoder.embed(images)
+            self.features[slots] = encoder.embed(
+                loader.augmentation.unvaried(self.reservoir.pixels[slots])
+            )
 
 
 @STRATEGIES.register("lump")
@@ -117,6 +120,28 @@ class LUMP(Rehearsing):
         if before:
             _, remembered = self.reservoir.draw(self.loader, len(rows), before, batch)
             share = batch.rng.beta(self.options.alpha, self.options.alpha)
-            views = [old.lerp(new, share) for old, new in zip(remembered, views, strict=True)]
+            views = [
+                _blend(*pair, share, batch.rng) for pair in zip(remembered, views, strict=True)
+            ]
         self.reservoir.offer(self.loader, rows, before, batch.rng)
         return replace(batch, views=views)
+
+
+def _of_one_length(first: Tensor, second: Tensor) -> list[Tensor]:
+    """Pad the shorter of two batches of texts or waveforms. Pictures already agree."""
+    longest, padding = (
+        max(first.shape[-1], second.shape[-1]),
+        0 if first.is_floating_point() else -1,
+    )
+    return [
+        F.pad(batch, (0, longest - batch.shape[-1]), value=padding) for batch in (first, second)
+    ]
+
+
+def _blend(old: Tensor, new: Tensor, share: float, rng: np.random.Generator) -> Tensor:
+    """Mix in `share` of the new. Tokens cannot be averaged, so each is drawn from one side."""
+    old, new = _of_one_length(old, new)
+    if new.is_floating_point():
+        return old.lerp(new, share)
+    is_old = send(rng.spawn(1)[0].random(new.shape[1]) >= share, new.device)
+    return torch.where(is_old & (old >= 0) & (new >= 0), old, new)

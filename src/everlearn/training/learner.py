@@ -13,13 +13,12 @@ from everlearn.methods import METHODS
 from everlearn.modalities.augmentation import LARGE_VIEWS, Augmentation
 from everlearn.modalities.image import Preprocessing
 from everlearn.modalities.loader import Loader
-from everlearn.models.architecture import WEIGHTS
 from everlearn.models.backbone import Backbone
 from everlearn.models.catalog import is_pretrained, load_backbone, new_backbone
 from everlearn.models.image import ImageBackbone
 from everlearn.models.layers import set_rate
 from everlearn.progress import log
-from everlearn.settings import Settings
+from everlearn.settings import Settings, ViewSettings
 from everlearn.storage import read_tensors, under, write_tensors
 from everlearn.strategies import STRATEGIES
 from everlearn.training.online_probe import OnlineProbe
@@ -41,7 +40,8 @@ def preprocessing_of(settings: Settings) -> Preprocessing:
 
 
 def _new_backbone(settings: Settings) -> Backbone:
-    return new_backbone(str(settings.backbone), preprocessing_of(settings), settings.stem_padding)
+    preprocessing = preprocessing_of(settings) if settings.modality == "image" else None
+    return new_backbone(str(settings.backbone), preprocessing, settings.stem_padding)
 
 
 def save_pretrained(settings: Settings, folder: Path) -> None:
@@ -80,22 +80,26 @@ class Learner(nn.Module):
             require("tensorboard", "tensorboard")
         if reason := self.method.objection_to_classes(classes):
             raise EverlearnError(reason)
-        views = Augmentation.of(settings)
-        sizes = {stage.size for stage in (*views.stages, views)}
-        if settings.views.small_crops:
-            sizes |= {stage.small_size for stage in (*views.stages, views)}
-        for backbone in {self.method.branch(view)[0] for view in range(LARGE_VIEWS)}:
-            for size in (
-                {*sizes, settings.image_size or 0} if isinstance(backbone, ImageBackbone) else ()
-            ):
-                backbone.check_trainable(size)
+        if settings.modality == "image":
+            self._check_sizes(settings)
+        elif settings.views != ViewSettings() or self.method.takes_pairs(settings.method_options):
+            raise EverlearnError(f"views and pairs are for images, not for {settings.modality}.")
         if self.strategy.keeps_images:
             log.warning(
                 f"--strategy {settings.strategy} keeps up to {self.strategy.options.memory} of "
-                "your images in each version of the run, even after you delete the originals."
+                "your items in each version of the run, even after you delete the originals."
             )
         if (settings.optimizer.warmup_epochs or 0) > (settings.epochs or math.inf):
             log.warning("Training ends inside the warm-up. Lower optimizer.warmup_epochs.")
+
+    def _check_sizes(self, settings: Settings) -> None:
+        views = Augmentation.of(settings)
+        sizes = {settings.image_size or 0, *(stage.size for stage in (*views.stages, views))}
+        if settings.views.small_crops:
+            sizes |= {stage.small_size for stage in (*views.stages, views)}
+        for backbone in {self.method.branch(view)[0] for view in range(LARGE_VIEWS)}:
+            for size in sizes if isinstance(backbone, ImageBackbone) else ():
+                backbone.check_trainable(size)
 
     def encoder(self) -> Encoder:
         """Copy the backbone as it is now, to embed with."""
@@ -122,8 +126,9 @@ class Learner(nn.Module):
 
     def load(self, folder: Path, with_strategy: bool) -> bool:
         """Load a version. Say whether its strategy's state fitted, as new options may not."""
-        heads, weights = read_tensors(folder / HEADS), read_tensors(folder / WEIGHTS)
-        backbone = {f"backbone.network.{key}": tensor for key, tensor in weights.items()}
+        self.method.backbone.load_weights(folder)
+        heads = read_tensors(folder / HEADS)
+        backbone = self.method.backbone.state_dict(prefix="backbone.")
         self.method.load_state_dict(under("method.", heads) | backbone)
         if self.probe is not None:
             self.probe.load_state_dict(under("probe.", heads))

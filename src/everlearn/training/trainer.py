@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from everlearn.hardware import choose_dtype, keep_freed_memory, mixed_precision, seeded
+from everlearn.hardware import keep_freed_memory, mixed_precision, seeded
 from everlearn.methods.base import Outputs, Terms, total
 from everlearn.modalities.loader import Batch, Loader
 from everlearn.models.anatomy import ATTENTION
@@ -46,7 +46,7 @@ class Trainer:
         self.loader, self.settings, self.steps = loader, settings.optimizer, loader.steps
         self.checkpoint_seconds = settings.checkpoint_seconds
         self.device = loader.source.device
-        self.dtype = choose_dtype(self.device)
+        self.dtype = self.method.backbone.precision(self.device)
         self.model = learner.train()
         self.optimizer = optimizers.build_optimizer(learner, self.settings)
         self._attends = any(ATTENTION.search(name) for name, _ in learner.named_modules())

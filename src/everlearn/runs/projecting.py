@@ -1,0 +1,80 @@
+"""End a version with its projection, which is all that a closed-form version learns."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from everlearn import storage
+from everlearn.boosting.adapt import Adaptation
+from everlearn.boosting.statistics import Statistics
+from everlearn.data.dataset import Dataset, Skipped, warn_of_skipped
+from everlearn.encoders.encoder import Encoder
+from everlearn.encoders.folders import copy_backbone, save_encoder
+from everlearn.encoders.loading import load
+from everlearn.ops.distributed import ranks
+from everlearn.runs.comparing import Learnt
+from everlearn.settings import Settings
+
+SUMS = "sums.safetensors"
+CARRYING_SAMPLE = 4096
+FROM_SCRATCH_WIDTH = 384
+
+
+def fit_closed_form(
+    parent: Path, open_task: Callable[[], Dataset], dataset: Dataset, settings: Settings
+) -> tuple[Learnt, list[Skipped]]:
+    """Add a task to the version in `parent`. Other ranks call `open_task` for their `dataset`."""
+    started, previous = time.monotonic(), load(parent)
+    adaptation = Adaptation(previous, _sums_in(parent), settings.projection, settings.seed)
+    with ranks.on_all_ranks(_measure_on_other_rank, parent, open_task, settings):
+        shares = ranks.gather_streams([adaptation.measure(dataset)])
+        measured = [share for stream in shares for share in stream]
+    warn_of_skipped(skipped := adaptation.add_parts(dataset, measured))
+    keep_network = partial(copy_backbone, parent, copy=storage.link)
+    encoder = adaptation.encoder
+    saver = _Saver(keep_network, adaptation, encoder)
+    return Learnt(encoder, previous, dataset, saver, time.monotonic() - started), skipped
+
+
+def _measure_on_other_rank(
+    parent: Path, open_task: Callable[[], Dataset], settings: Settings
+) -> None:
+    adaptation = Adaptation(load(parent), None, settings.projection, settings.seed)
+    ranks.gather_streams([adaptation.measure(open_task())])
+
+
+def with_projection(
+    learnt: Learnt, parent: Path | None, settings: Settings, is_pretrained: bool
+) -> Learnt:
+    """Add the projection to a trained network, with what earlier versions had summed."""
+    chosen = settings.projection
+    if not is_pretrained:  # there is no model to stay close to
+        unset = {"own_weight": 0.0, "width": FROM_SCRATCH_WIDTH}
+        chosen = chosen.model_copy(update=unset | chosen.model_dump(exclude_none=True))
+    adaptation = Adaptation(learnt.for_task(learnt.encoder), None, chosen, settings.seed)
+    if parent and learnt.previous and (earlier := _sums_in(parent)):
+        before = replace(learnt.for_task(learnt.previous), projection=None)
+        adaptation.carry(earlier, before, learnt.dataset.sample(CARRYING_SAMPLE))
+    adaptation.add(learnt.dataset)
+    encoder = adaptation.encoder.reading(learnt.encoder.inputs)
+    return replace(learnt, encoder=encoder, save=_Saver(learnt.save, adaptation, encoder))
+
+
+@dataclass(frozen=True)
+class _Saver:
+    save_network: Callable[[Path], Any]
+    adaptation: Adaptation
+    encoder: Encoder
+
+    def __call__(self, folder: Path) -> None:
+        assert self.adaptation.statistics is not None
+        self.save_network(folder)
+        save_encoder(self.encoder, folder)
+        self.adaptation.statistics.save(folder / SUMS)
+
+
+def _sums_in(version: Path) -> Statistics | None:
+    return Statistics.load(version / SUMS) if (version / SUMS).exists() else None
