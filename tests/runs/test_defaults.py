@@ -53,6 +53,6 @@ def test_a_dry_experiment_or_sweep_lists_every_version(tmp_path, photos):
         options |= {"settings": TINY, "tasks": 2, "dry_run": True}
         return everlearn.experiment("demo", photos, photos, tmp_path / "out", **options).settings
 
-    assert list(versions()) == [f"version {n}, on 24 images of task {n}" for n in (1, 2)]
+    assert list(versions()) == [f"version {n}, on 24 items of task {n}" for n in (1, 2)]
     assert len(versions(strategy="cassle,joint")) == 3
     assert not list(tmp_path.iterdir())

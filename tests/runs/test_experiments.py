@@ -108,7 +108,7 @@ def test_the_untrained_network_is_scored_with_the_first_tasks_statistics(tmp_pat
     everlearn.experiment("demo", TRAIN, TEST, tmp_path / "run", tasks=3, settings=TINY)
     backbone = scored[0].method.backbone.cpu()
     first_task = TRAIN[0][cut_into_tasks("class", TRAIN, TEST, 3, None).tasks == 0]
-    fit = backbone.architecture.preprocessing.fit
+    fit = backbone.inputs.settings.fit
     pixels = torch.from_numpy(np.stack([fit(Image.fromarray(image)) for image in first_task]))
     convolution, norm = backbone.network[0][:2]
     maps = convolution(backbone.normalise(pixels.permute(0, 3, 1, 2) / 255))

@@ -8,6 +8,7 @@ from everlearn import storage
 from everlearn.encoders import stock
 from everlearn.encoders.loading import load
 from everlearn.encoders.onnx import write_onnx
+from everlearn.encoders.sentence_export import write_sentence_model
 from everlearn.errors import EverlearnError
 from everlearn.progress import log
 from everlearn.registry import unknown_name
@@ -15,7 +16,10 @@ from everlearn.storage import Format, PathLike, as_path
 
 FORMATS = ("safetensors", "onnx")
 EXPORT_FORMAT = Format(
-    "everlearn export", "everlearn.json", version=1, entries=(stock.WEIGHTS, "*config.json")
+    "everlearn export",
+    "everlearn.json",
+    version=1,
+    entries=(stock.WEIGHTS, "*.json", "*_*/config.json", f"*_*/{stock.WEIGHTS}"),
 )
 
 
@@ -58,10 +62,19 @@ def export(
             error = write_onnx(encoder, draft, described)
     elif is_folder:
         with storage.replacing(path, overwrite, EXPORT_FORMAT) as draft:
-            stock.write_folder(backbone, draft, described)
+            if encoder.modality == "text":
+                write_sentence_model(encoder, backbone, draft)
+            else:
+                stock.write_folder(backbone, draft, described)
             EXPORT_FORMAT.write(draft, described)
     else:
         stock.write_weights(backbone, path, described)
+    if encoder.blocks and kind != "onnx" and not (is_folder and encoder.modality == "text"):
+        log.warning(
+            f"{path} holds the network alone, as a stock model has no place for the projection. "
+            "For this encoder's own vectors, export to an .onnx file."
+        )
+        described["width"] = backbone.width
     if kind != "onnx" and described["library"] is None:
         log.warning("No stock model has this network's shape. --format onnx needs none.")
     return ExportResult(path, kind, error, **described)
