@@ -5,7 +5,6 @@ For each query it fits kernel ridge regression to the nearest labelled vectors (
 classes differ, and a crowd of like examples counts little more than one.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +20,6 @@ KERNEL_FALL = 1.0
 RIDGE = 0.02
 RARITY = 0.3
 """A class's score is divided by its size to this power, so that a rare one can win."""
-SHARPNESS = 6.0
 QUERIES_AT_ONCE = 128
 
 
@@ -38,36 +36,33 @@ class Scored:
         return self.scores.argmax(1)
 
     @property
-    def confidences(self) -> np.ndarray:
-        """The best class's share in a softmax. It is not a calibrated probability."""
-        return 1 / np.exp(SHARPNESS * (self.scores - self.scores.max(1, keepdims=True))).sum(1)
+    def leads(self) -> np.ndarray:
+        """By how much the best class is ahead of the next, from 0 to 1."""
+        ranked = np.sort(np.pad(self.scores.clip(0), ((0, 0), (0, 1))))
+        return ranked[:, -1] - ranked[:, -2]
 
 
 class Classifier:
     """`labels` has a class number or UNLABELLED for each of `vectors`, which are not copied.
 
-    For the cosine, they must be of unit length. `find(queries, k)` may stand in for exact search
-    among the labelled ones.
+    For the cosine, they must be of unit length.
     """
 
-    def __init__(
-        self,
-        vectors: np.ndarray,
-        labels: np.ndarray,
-        metric: str = "cosine",
-        find: Callable[[np.ndarray, int], Found] | None = None,
-    ) -> None:
+    def __init__(self, vectors: np.ndarray, labels: np.ndarray, metric: str = "cosine") -> None:
         self.vectors, self.labels, self.metric = vectors, labels, metric
-        rows = np.flatnonzero(labels != UNLABELLED)
-        self.sizes = np.bincount(labels[rows])
-        self._find = find or (lambda queries, k: search(vectors, queries, k, metric, rows))
+        self.rows = np.flatnonzero(labels != UNLABELLED)
+        self.sizes = np.bincount(labels[self.rows])
 
     def __call__(self, queries: np.ndarray) -> Scored:
         queries = unit(queries) if self.metric == "cosine" else queries
-        similarities, rows = self._find(queries, NEIGHBOURS)
+        near = search(self.vectors, queries, NEIGHBOURS, self.metric, self.rows)
+        return self.among(queries, near)
+
+    def among(self, queries: np.ndarray, near: Found) -> Scored:
+        """Score queries whose nearest labelled vectors are found already."""
         parts = [slice(n, n + QUERIES_AT_ONCE) for n in range(0, len(queries), QUERIES_AT_ONCE)]
-        scores = np.concatenate([self._scores(queries[part], rows[part]) for part in parts])
-        return Scored(scores, similarities, rows)
+        scores = np.concatenate([self._scores(queries[part], near[1][part]) for part in parts])
+        return Scored(scores, *near)
 
     def _scores(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
         offsets = self.vectors[rows] - queries[:, None]  # queries × neighbours × width
