@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from everlearn.indexing.index import Index
     from everlearn.indexing.results import (
         AddResult,
+        AuditResult,
         ClassifyResult,
         ClusterResult,
         EditResult,
@@ -43,7 +44,8 @@ _TYPES = {
     "evaluation.evaluate": "Evaluation",
     "indexing.index": "Index",
     "indexing.results": (
-        "AddResult ClassifyResult ClusterResult EditResult ItemsResult MoveResult SearchResult"
+        "AddResult AuditResult ClassifyResult ClusterResult EditResult ItemsResult MoveResult "
+        "SearchResult"
     ),
     "runs.drift": "DriftResult",
     "runs.results": "DemoResult DryRun ExperimentResult TrainResult",

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from everlearn.data.opening import Data
     from everlearn.encoders.loading import Model
     from everlearn.indexing.index import Index
     from everlearn.indexing.results import (
         AddResult,
+        AuditResult,
         ClassifyResult,
         ClusterResult,
         EditResult,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
         MoveResult,
         SearchResult,
     )
+    from everlearn.indexing.tables import Result
     from everlearn.storage import PathLike
 
 
@@ -30,6 +32,7 @@ def index(
     text_column: str | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
+    truncate: bool = False,
     overwrite: bool = False,
 ) -> AddResult:
     """Make images, texts or clips searchable.
@@ -41,12 +44,14 @@ def index(
         text_column: A table's column of texts.
         label_column: A table's column of labels.
         id_column: A table's column that names each row. Default: one called id.
+        truncate: Read only the start of a long text or clip, and the centre of a long image.
         overwrite: Replace an existing index.
     """
     from everlearn.data.columns import Columns
     from everlearn.indexing.filling import create_index
 
-    return create_index(model, data, out, Columns(text_column, label_column, id_column), overwrite)
+    columns = Columns(text_column, label_column, id_column)
+    return create_index(model, data, out, columns, overwrite, truncate)
 
 
 def add(
@@ -80,7 +85,14 @@ def add(
 
 
 def search(
-    index: PathLike, query: Data, k: int = 10, *, exact: bool = False, model: Model | None = None
+    index: PathLike,
+    query: Data | None = None,
+    k: int = 10,
+    *,
+    like: str | None = None,
+    where: str | None = None,
+    exact: bool = False,
+    model: Model | None = None,
 ) -> SearchResult:
     """Find the items most like a query.
 
@@ -88,36 +100,74 @@ def search(
         index: A folder made by index.
         query: A file or folder; or a text.
         k: How many to find for each query.
+        like: The id of one of the index's items, in place of a query.
+        where: An SQL condition on the items' columns, such as "product = 'card'".
         exact: Scan every item, however large the index.
         model: Python only: the index's encoder, if that is a module, which is not stored.
     """
-    return _open(index, model).search(query, k, exact=exact)
+    return _open(index, model).search(query, k, like=like, where=where, exact=exact)
 
 
 def classify(
     index: PathLike,
     data: Data,
     *,
+    false_alarms: float = 0.05,
+    out: PathLike | None = None,
+    overwrite: bool = False,
     exact: bool = False,
     model: Model | None = None,
     text_column: str | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
 ) -> ClassifyResult:
-    """Predict labels from the labelled items of an index.
+    """Predict labels from the labelled items of an index, and tell which items are unknown.
 
     Args:
         index: A folder made by index.
         data: The items to label, or one text. If they have labels, the accuracy is measured.
+        false_alarms: The share of items of known kinds that may be called unknown.
+        out: A .csv or .parquet file to write them to.
+        overwrite: Replace that file.
         exact: Scan every item, however large the index.
         model: Python only: the index's encoder, if that is a module, which is not stored.
         text_column: A table's column of texts.
         label_column: A table's column of labels.
         id_column: A table's column that names each row. Default: one called id.
     """
-    return _open(index, model).classify(
-        data, exact=exact, text_column=text_column, label_column=label_column, id_column=id_column
+    write = _writer(out, overwrite)
+    return write(
+        _open(index, model).classify(
+            data,
+            false_alarms=false_alarms,
+            exact=exact,
+            text_column=text_column,
+            label_column=label_column,
+            id_column=id_column,
+        )
     )
+
+
+def suggest(index: PathLike, n: int = 10) -> ItemsResult:
+    """Name the unlabelled items that are most worth labelling next.
+
+    Args:
+        index: A folder made by index.
+        n: How many.
+    """
+    return _open(index).suggest(n)
+
+
+def audit(index: PathLike, *, out: PathLike | None = None, overwrite: bool = False) -> AuditResult:
+    """Find near-duplicates, outliers and labels that are probably wrong.
+
+    Args:
+        index: A folder made by index.
+        out: A .csv or .parquet file to write them to.
+        overwrite: Replace that file.
+    """
+    write = _writer(out, overwrite)
+    return write(_open(index).audit())
 
 
 def cluster(index: PathLike, *, count: int | None = None) -> ClusterResult:
@@ -125,22 +175,32 @@ def cluster(index: PathLike, *, count: int | None = None) -> ClusterResult:
 
     Args:
         index: A folder made by index.
-        count: How many groups. Default: suggested.
+        count: How many groups. Default: enough for each to hold mostly one kind.
     """
     return _open(index).cluster(count=count)
 
 
 def items(
-    index: PathLike, ids: PathLike | Sequence[PathLike] | None = None, *, cluster: int | None = None
+    index: PathLike,
+    ids: PathLike | Sequence[PathLike] | None = None,
+    *,
+    where: str | None = None,
+    cluster: int | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
 ) -> ItemsResult:
     """List an index's items with their labels.
 
     Args:
         index: A folder made by index.
         ids: Only these: ids, or paths of files, tables or folders.
+        where: An SQL condition on the items' columns, such as "product = 'card'".
         cluster: Only this cluster's.
+        out: A .csv or .parquet file to write them to.
+        overwrite: Replace that file.
     """
-    return _open(index).items(ids, cluster=cluster)
+    write = _writer(out, overwrite)
+    return write(_open(index).items(ids, where=where, cluster=cluster))
 
 
 def relabel(
@@ -240,3 +300,9 @@ def _open(index: PathLike, model: Model | None = None) -> Index:
     from everlearn.indexing.index import Index
 
     return Index(index, model)
+
+
+def _writer(out: PathLike | None, overwrite: bool) -> Callable[[Result], Result]:
+    from everlearn.indexing.tables import table_writer
+
+    return table_writer(out, overwrite)

@@ -7,7 +7,7 @@ from typing import Any
 from everlearn.cli.display import plain
 
 LONGEST_TEXT = 100
-MEMBERS_SHOWN = 3
+MEMBERS_SHOWN, FINDINGS_SHOWN = 3, 20
 
 
 def _item(item: Any) -> str:
@@ -31,13 +31,36 @@ def listed(result: Any) -> None:
         print(f"{plain(item.label or ''):{width}}  {plain(item.id)}{text}")
 
 
+def suggested(result: Any) -> None:
+    for item in result.items:
+        print(plain(item.id) + (f"  {_item(item)}" if item.text else ""))
+    advice = "Label each with: everlearn relabel INDEX NAME ID"
+    print(advice if result.items else "Every item has a label.")
+
+
+def audited(result: Any) -> None:
+    sections = {
+        "Groups of duplicates": [", ".join(ids) for ids in result.duplicates],
+        "Outliers": [outlier.id for outlier in result.outliers],
+        "Suspect labels": [
+            f"{s.id}: {s.label}, but looks like {s.suggested}" for s in result.suspect_labels
+        ],
+    }
+    for title, lines in sections.items():
+        print(f"{title}: {len(lines):,}")
+        for line in lines[:FINDINGS_SHOWN]:
+            print(f"  {plain(line)}")
+        if len(lines) > FINDINGS_SHOWN:
+            print(f"  and {len(lines) - FINDINGS_SHOWN:,} more, which --out and --json list")
+
+
 def undone(result: Any) -> None:
     print(f"{result.count:,} items have their earlier label again.")
 
 
 def found(result: Any) -> None:
     if not result.results:
-        print("The index is empty.")
+        print("No items were found.")
     width = max((len(match.label or "") for match in result.results), default=0)
     for query, matches in groupby(result.results, attrgetter("query")):
         print(plain(query))
@@ -46,10 +69,10 @@ def found(result: Any) -> None:
 
 
 def classified(result: Any) -> None:
-    width = max(len(prediction.label) for prediction in result.predictions)
-    for prediction in result.predictions:
-        label, name = plain(prediction.label), plain(prediction.id)
-        print(f"{label:{width}}  {prediction.confidence:4.0%}  {name}")
+    labels = [f"unknown ({p.label}?)" if p.unknown else p.label for p in result.predictions]
+    width = max(map(len, labels))
+    for label, prediction in zip(labels, result.predictions, strict=True):
+        print(f"{plain(label):{width}}  {prediction.confidence:4.0%}  {plain(prediction.id)}")
     if result.accuracy is not None:
         print(f"Accuracy {result.accuracy:.2f}% by {result.protocol_description}.")
 

@@ -1,5 +1,6 @@
 """Groups of like items, by k-means. An item stays in its group until they are made anew."""
 
+import math
 import warnings
 from typing import Any
 
@@ -18,7 +19,7 @@ FITTING_SAMPLE, CHOOSING_SAMPLE = 50_000, 2000
 AXES = 64
 MOST_CLUSTERS = 1000
 COUNTS = (*range(2, 13), 14, 16, 20, 24, 32, 40, 48, 64, 80, 100, 128)
-LEAST_MEAN_SIZE = 4
+LEAST_MEAN_SIZE, LEAST_SPLIT_SIZE, CLUSTERS_PER_KIND = 4, 20, 2
 TYPICAL = 8
 
 
@@ -38,7 +39,7 @@ def fit_clusters(store: Store, count: int | None) -> int:
     values = vectors.values[sample(rows, FITTING_SAMPLE)]
     axes = PCA(min(AXES, *values.shape), random_state=0)
     points = axes.fit_transform(values)
-    suggested = _best_count(np.random.default_rng(0).permutation(points)[:CHOOSING_SAMPLE])
+    suggested = _pure_count(points)
     means = _k_means(points, count or suggested, attempts=4)
     by_size = np.argsort(-np.bincount(means.labels_), kind="stable")[: len(set(means.labels_))]
     centres = axes.inverse_transform(means.cluster_centers_[by_size]).astype(np.float32)
@@ -63,6 +64,13 @@ def _k_means(points: np.ndarray, count: int, attempts: int) -> Any:
 
     with warnings.catch_warnings(action="ignore"):  # duplicates may leave a cluster empty
         return KMeans(count, n_init=attempts, random_state=0).fit(points)
+
+
+def _pure_count(points: np.ndarray) -> int:
+    """More clusters than there seem to be kinds, since two that are alike can share a name."""
+    kinds = _best_count(np.random.default_rng(0).permutation(points)[:CHOOSING_SAMPLE])
+    wanted = max(CLUSTERS_PER_KIND * kinds, math.sqrt(len(points) / 8))
+    return max(kinds, min(round(wanted), len(points) // LEAST_SPLIT_SIZE))
 
 
 def _best_count(points: np.ndarray) -> int:

@@ -23,11 +23,11 @@ from everlearn.storage import PathLike, as_path, is_path
 
 
 def create_index(
-    model: Model, data: Data, out: PathLike, columns: Columns, overwrite: bool
+    model: Model, data: Data, out: PathLike, columns: Columns, overwrite: bool, truncate: bool
 ) -> AddResult:
     folder = as_path(out)
     storage.check_output(folder, overwrite, INDEX_FORMAT)
-    encoder, is_replacing = load(model), INDEX_FORMAT.holds(folder)
+    encoder, is_replacing = load(model, truncate=truncate), INDEX_FORMAT.holds(folder)
     if not _maker(data):
         data = open_data(_located(data), encoder.modality, columns)
         encoder = encoder.for_documents().fitted_to(data)

@@ -9,11 +9,12 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from everlearn.errors import EverlearnError
 from everlearn.indexing import clusters, labels
+from everlearn.indexing.auditing import audit
 from everlearn.indexing.database import count_items, storable
+from everlearn.indexing.filters import items_where
+from everlearn.indexing.graphs import Graphs
 from everlearn.indexing.items import delete_items, items_named, list_items
 from everlearn.indexing.results import (
     AddResult,
@@ -24,12 +25,13 @@ from everlearn.indexing.results import (
     EditResult,
     ItemsResult,
     Labelling,
-    Match,
     MoveResult,
     SearchResult,
 )
-from everlearn.indexing.searching import Searcher
+from everlearn.indexing.searching import Searcher, check_false_alarms
 from everlearn.indexing.store import INDEX_FORMAT, Store
+from everlearn.indexing.suggesting import suggest
+from everlearn.ops.recognition import FALSE_ALARMS
 from everlearn.storage import PathLike, as_path
 
 if TYPE_CHECKING:
@@ -64,6 +66,7 @@ class Index:
 
             migrate(self.store)
         self._searchers: dict[tuple[int, Vectors], Searcher] = {}
+        self._graphs = Graphs()
         self._encoders: dict[str, Encoder] = {}
         self._originals: Originals | None = None
 
@@ -108,27 +111,26 @@ class Index:
         k: int = 10,
         *,
         like: str | None = None,
+        where: str | None = None,
         exact: bool = False,
     ) -> SearchResult:
         """Find the items most like a file, a text or each of several, or like one of its own."""
         if (query is None) == (like is None):
-            raise EverlearnError("Give either a query or --like with an item's id.")
+            raise EverlearnError("Give either a query, or --like with an item's id.")
         searcher = self.searcher()
-        if like is not None:
-            with self.store.reading() as db:
-                found = "SELECT id, content FROM items WHERE number = ?"
-                name, content = db.execute(found, items_named(db, [like])[:1]).fetchone()
-            vector = searcher.vectors.values[searcher.vectors.find(np.array([content]))[0]]
-            others = [n for n in searcher.nearest(vector, k + 1, exact)[0] if n.id != name]
-            return SearchResult([Match(query=name, **vars(n)) for n in others[:k]], [])
+        with self.store.reading() as db:
+            among = None if where is None else items_where(db, where)
+        if query is None:
+            return SearchResult(searcher.like(str(like), k, exact, among), [])
         from everlearn.indexing.querying import search
 
-        return search(searcher, self._encoder_of(searcher.vectors), query, k, exact)
+        return search(searcher, self._encoder_of(searcher.vectors), query, k, exact, among)
 
     def classify(
         self,
         data: Data,
         *,
+        false_alarms: float = FALSE_ALARMS,
         exact: bool = False,
         text_column: str | None = None,
         label_column: str | None = None,
@@ -138,28 +140,29 @@ class Index:
         from everlearn.data.columns import Columns
         from everlearn.indexing.querying import classify
 
+        check_false_alarms(false_alarms)
         searcher, columns = self.searcher(), Columns(text_column, label_column, id_column)
-        _ = searcher.labels  # without any, it refuses before the slow part
-        return classify(searcher, self._encoder_of(searcher.vectors), data, columns, exact)
+        _ = searcher.recogniser  # without labels, it refuses before the slow part
+        encoder = self._encoder_of(searcher.vectors)
+        return classify(searcher, encoder, data, columns, exact, false_alarms)
 
-    def items(self, ids: Names | None = None, *, cluster: int | None = None) -> ItemsResult:
-        """List the items in the order of their adding: all, those named, or one cluster's."""
+    def items(
+        self, ids: Names | None = None, *, where: str | None = None, cluster: int | None = None
+    ) -> ItemsResult:
+        """List the items in the order of their adding: all, or those that meet each condition."""
         with self.store.reading() as db:
-            numbers = items_named(db, _names(ids)) if ids else None
-            if cluster is not None:
-                members = clusters.members(db, cluster)
-                numbers = members if numbers is None else sorted(set(members) & set(numbers))
+            chosen = [items_named(db, _names(ids))] if ids else []
+            chosen += [] if cluster is None else [clusters.members(db, cluster)]
+            chosen += [] if where is None else [items_where(db, where)]
+            numbers = sorted(set.intersection(*map(set, chosen))) if chosen else None
             return ItemsResult(list_items(db, numbers))
 
     def suggest(self, n: int = 10) -> ItemsResult:
         """Name the unlabelled items that are most worth labelling next, best first."""
-        waiting = [item for item in self.items().items if item.label is None]
-        return ItemsResult(waiting[:: max(1, len(waiting) // n)][:n])
+        return ItemsResult(suggest(self.searcher(), n))
 
     def audit(self) -> AuditResult:
         """Find near-duplicates, outliers and labels that are probably wrong."""
-        from everlearn.indexing.auditing import audit
-
         return audit(self.searcher())
 
     def original(self, id: str) -> Any:
@@ -253,7 +256,7 @@ class Index:
         """Search and classify by vector. It is kept for as long as nothing is written."""
         with self.store.reading() as db:
             key = db.execute("SELECT revision FROM header").fetchone()[0], self.store.states(db)[0]
-            searcher = self._searchers.get(key) or Searcher(self.store, db)
+            searcher = self._searchers.get(key) or Searcher(self.store, db, self._graphs)
         self._searchers = {key: searcher}
         return searcher
 

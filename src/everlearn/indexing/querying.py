@@ -14,23 +14,32 @@ from everlearn.indexing.searching import Searcher
 from everlearn.ops import classifier
 
 
-def search(searcher: Searcher, encoder: Encoder, query: Data, k: int, exact: bool) -> SearchResult:
+def search(
+    searcher: Searcher, encoder: Encoder, query: Data, k: int, exact: bool, among: list[int] | None
+) -> SearchResult:
     if encoder.modality == "text" and isinstance(query, str):
         query = replace(open_data([query], "text"), ids=[query])
     queries, values, skipped = _embedded(encoder.for_queries(), open_data(query, encoder.modality))
     matches = [
         Match(query=name, **vars(neighbour))
-        for name, neighbours in zip(queries.ids, searcher.nearest(values, k, exact), strict=True)
+        for name, neighbours in zip(
+            queries.ids, searcher.nearest(values, k, exact, among), strict=True
+        )
         for neighbour in neighbours
     ]
     return SearchResult(matches, skipped)
 
 
 def classify(
-    searcher: Searcher, encoder: Encoder, data: Data, columns: Columns, exact: bool
+    searcher: Searcher,
+    encoder: Encoder,
+    data: Data,
+    columns: Columns,
+    exact: bool,
+    false_alarms: float,
 ) -> ClassifyResult:
     items, values, skipped = _embedded(encoder, open_queries(data, encoder.modality, columns))
-    predictions = searcher.classify(list(items.ids), values, exact)
+    predictions = searcher.classify(list(items.ids), values, exact, false_alarms)
     correct = [
         p.label == truth for p, truth in zip(predictions, items.labels, strict=True) if truth
     ]

@@ -61,7 +61,7 @@ class SuspectLabel:
     label: str
     suggested: str
     confidence: float
-    """In the suggested label."""
+    """By how much the suggested label leads the present one, from 0 to 1."""
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,7 @@ class Vectors:
             "kinds": (np.dtype("u1"), ()),  # written last, since it vouches for the others
         }
         self.contents, self.values, self.features, self.kinds = map(self._mapped, self._layout)
+        self.graph_file = self.folder / "graph.safetensors"
         self.partitions_folder = self.folder / f"partitions-{state.partitioned}"
         self.partitions = Partitions(self.partitions_folder) if state.partitioned else None
 
@@ -113,6 +114,7 @@ class Vectors:
                 os.fsync(file.fileno())
 
     def erase(self, contents: np.ndarray) -> None:
+        self.graph_file.unlink(missing_ok=True)
         rows, kinds = self.find(contents)
         for part in in_parts(rows[kinds != GONE]):
             if self.partitions:

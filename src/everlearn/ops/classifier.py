@@ -53,9 +53,9 @@ class Classifier:
         self.rows = np.flatnonzero(labels != UNLABELLED)
         self.sizes = np.bincount(labels[self.rows])
 
-    def __call__(self, queries: np.ndarray) -> Scored:
+    def __call__(self, queries: np.ndarray, neighbours: int = NEIGHBOURS) -> Scored:
         queries = unit(queries) if self.metric == "cosine" else queries
-        near = search(self.vectors, queries, NEIGHBOURS, self.metric, self.rows)
+        near = search(self.vectors, queries, neighbours, self.metric, self.rows)
         return self.among(queries, near)
 
     def among(self, queries: np.ndarray, near: Found) -> Scored:

@@ -61,7 +61,7 @@ def all_neighbours(vectors: np.ndarray, k: int, metric: str, rows: np.ndarray) -
     return scores, found
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Graph:
     """Joins each of some ascending `rows` of `vectors` to its nearest among them."""
 

@@ -23,7 +23,7 @@ NOVELTY_NEIGHBOURS = 3
 FALSE_ALARMS = 0.05
 REACH, REACH_QUANTILE, LEAST_SHARE_NEAR = 1.25, 0.95, 0.15
 CLASSIFIER_PROBES, NOVELTY_PROBES = 1000, 2000
-USUAL_WEIGHTS = np.array([0.0, 5.0, -1.0])
+USUAL_WEIGHTS = np.array([-0.6, 6.0, -1.2])
 """Of `evidence`, where no label can be left out. See docs/labelling.md for their source."""
 USUAL_WEIGHT_VARIANCE = np.array([0.25, 1.0, 0.25])
 UNKNOWN_CONFIDENCE = 0.5
@@ -107,7 +107,7 @@ class Recogniser:
     def evidence(self, scored: Scored) -> np.ndarray:
         """For each query: 1, the best class's lead, and how remote the nearest label is."""
         remoteness = (distances(scored.similarities[:, 0], self.metric) / self.spread).clip(max=2)
-        lead = (1 - remoteness).clip(0) if len(self.classifier.sizes) == 1 else scored.leads
+        lead = (1 - remoteness).clip(0) ** 2 if len(self.classifier.sizes) == 1 else scored.leads
         return np.stack([np.ones_like(lead), lead, remoteness], 1)
 
     @cached_property

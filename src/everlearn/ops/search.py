@@ -5,7 +5,7 @@ A score is the cosine, or minus half the squared Euclidean distance. Large batch
 
 import numpy as np
 
-ROWS_AT_ONCE = 2**15
+ROWS_AT_ONCE, QUERIES_AT_ONCE = 2**15, 4096
 LARGE_BATCH, LARGE_BANK = 128, 4096
 """From this many queries and vectors on, torch is worth its import."""
 
@@ -19,6 +19,10 @@ def search(
     """The `k` nearest among some ascending `rows`. For cosine, all must be of unit length."""
     rows = np.arange(len(vectors)) if rows is None else rows
     is_large = len(queries) >= LARGE_BATCH and len(rows) >= LARGE_BANK
+    if len(queries) > QUERIES_AT_ONCE and not is_large:
+        parts = np.array_split(queries, len(queries) // QUERIES_AT_ONCE + 1)
+        each = [search(vectors, part, k, metric, rows) for part in parts]
+        return np.vstack([own[0] for own in each]), np.vstack([own[1] for own in each])
     step = ROWS_AT_ONCE * (4 if is_large else 1)
     scores, found = np.empty((len(queries), 0), np.float32), np.empty((len(queries), 0), int)
     for start in range(0, len(rows), step):
@@ -38,6 +42,9 @@ def search(
 def best(scores: np.ndarray, k: int) -> Found:
     """The `k` highest of each row in falling order, and their places."""
     k = min(k, scores.shape[1])
+    if k == 1:  # many times faster
+        places = scores.argmax(1, keepdims=True)
+        return np.take_along_axis(scores, places, 1), places
     places = np.sort(np.argpartition(scores, -k)[:, -k:])
     order = np.argsort(-np.take_along_axis(scores, places, 1), kind="stable")
     places = np.take_along_axis(places, order, 1)
