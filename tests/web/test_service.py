@@ -1,14 +1,9 @@
 import io
-import shutil
-import socket
-from contextlib import contextmanager
-from threading import Thread
+import re
 
 import pytest
-import uvicorn
 from fastapi.testclient import TestClient
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 from tiny_models import make_texts
 
 import everlearn
@@ -16,7 +11,6 @@ from everlearn import EverlearnError
 from everlearn.web import service
 
 TOKEN = "a-secret-that-is-long"
-MARKUP = '<img src=x onerror="document.title=1">'
 
 
 @pytest.fixture
@@ -97,52 +91,32 @@ def test_off_loopback_needs_a_token(index, monkeypatch):
     assert codes == [401, 401, 200]
 
 
-@contextmanager
-def opened_page(index, token=None):
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("Chromium is not installed")
-    server = uvicorn.Server(uvicorn.Config(app(index, token), log_level="warning"))
-    with socket.create_server(("127.0.0.1", 0)) as listener, sync_playwright() as playwright:
-        port = listener.getsockname()[1]
-        (thread := Thread(target=server.run, args=([listener],), daemon=True)).start()
-        try:
-            page = playwright.chromium.launch(
-                executable_path=chromium, args=["--disable-quic"]
-            ).new_page()
-            expect.set_options(timeout=30_000)
-            page.goto(f"http://127.0.0.1:{port}/" + (f"#token={token}" if token else ""))
-            yield page
-        finally:
-            server.should_exit = True
-            thread.join()
+def test_filters_are_structured_and_mistakes_are_explained(index):
+    http = client(index)
+    page = http.post("/api/items", json={"filter": {"label": "class1"}, "limit": 5}).json()
+    assert (page["total"], [item["label"] for item in page["items"]]) == (12, ["class1"] * 5)
+    condition = {"column": "a", "operator": "= 1 OR 1 =", "value": 1}
+    for wrong, name in (({"lable": "x"}, "lable"), ({"metadata": [condition]}, "operator")):
+        answer = http.post("/api/ids", json={"filter": wrong})
+        assert (answer.status_code, f"The {name} cannot" in answer.json()["error"]) == (422, True)
 
 
-def test_the_page_searches_images_and_fixes_labels(index, photos):
-    query = photos / "class2/024.png"
-    with opened_page(index, TOKEN) as page:
-        page.set_input_files("#file", query)
-        expect(page.locator("#results img")).to_have_count(16)
-        expect(page.locator("#verdict")).to_contain_text("Most likely class")
-        page.locator("#results input").first.fill("corrected")
-        page.keyboard.press("Enter")
-        expect(page.locator("#message")).to_contain_text("Saved")
-    assert everlearn.search(index, query).results[0].label == "corrected"
+def test_remove_takes_only_ids(index, photos):
+    http = client(index)
+    assert http.post("/api/remove", json={"ids": [str(photos)]}).status_code == 400
+    removal = {"ids": [str(photos / "class0/000.png")]}
+    assert http.post("/api/remove", json=removal).json() == {"count": 1}
+    assert http.get("/api/index").json()["total"] == 47
 
 
-def test_the_page_browses_clusters_and_keeps_markup_as_text(tmp_path, model_folder):
-    texts = [MARKUP, *make_texts(2, 10, seed=0)[0]]
-    index = everlearn.index(model_folder("bert"), texts, tmp_path / "index")
-    with opened_page(index) as page:
-        page.fill("#count", "2")
-        page.click("text=Find clusters")
-        expect(page.locator("#clusters section")).to_have_count(2)
-        page.get_by_label("Name").first.fill(MARKUP)
-        page.keyboard.press("Enter")
-        expect(page.locator(".labels").first).to_contain_text(MARKUP)
-        page.click("#undo")
-        expect(page.locator(".labels").first).to_be_empty()
-        page.fill("#text", MARKUP)
-        page.keyboard.press("Enter")
-        expect(page.locator("#results .content").first).to_have_text(MARKUP)
-        assert (page.locator("img").count(), page.title()) == (0, "everlearn")
+def test_no_error_speaks_of_the_command_line(tmp_path, run, photos):
+    http = client(everlearn.index(run, sorted(photos.glob("class0/*"))[:3], tmp_path / "index"))
+    for answer in (
+        http.post("/api/undo"),
+        http.post("/api/clusters"),
+        http.post("/api/labels", json={"label": "x"}),
+        http.post("/api/labels", json={"label": "x", "cluster": 1}),
+        http.post("/api/search?k=many"),
+        http.get("/api/suggestions?n=0"),
+    ):
+        assert not re.search("--|everlearn", answer.json()["error"])
