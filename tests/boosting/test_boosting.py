@@ -16,8 +16,10 @@ from torch import nn
 
 import everlearn
 from everlearn import EverlearnError
-from everlearn.boosting.selection import PLAIN, Search, label_free_recipe
-from everlearn.boosting.whitening import paper_pca
+from everlearn.boosting.adapt import Part
+from everlearn.boosting.boost import paper_pca
+from everlearn.boosting.closed_form import SHAPES
+from everlearn.boosting.selection import Design, Search
 from everlearn.encoders.encoder import Encoder
 from everlearn.modalities.image import ImageModality
 from everlearn.ops.vote import nearest_others
@@ -73,11 +75,11 @@ def test_pca_equals_scikit_learn(shape):
         1, 4, shape[1]
     )
     ours, theirs = (
-        paper_pca(vectors, 8)(vectors.numpy()),
+        paper_pca(vectors.numpy(), 8)(vectors.numpy()),
         PCA(8, svd_solver="full").fit_transform(vectors),
     )
     np.testing.assert_allclose(np.abs(ours), np.abs(theirs), atol=0.03)
-    assert paper_pca(vectors, 30) is None
+    assert paper_pca(vectors.numpy(), 30) is None
 
 
 def test_leaving_one_out_among_duplicates():
@@ -87,41 +89,41 @@ def test_leaving_one_out_among_duplicates():
 
 
 def search_among(signals, costly_signal=0.0):
-    """Blocks that hold as much of the label as `signals` say."""
-    generator = torch.Generator().manual_seed(0)
-    labels = np.arange(400) % 8
+    """Blocks that hold as much of the label as `signals` say. A view has other noise."""
+    generator, labels = torch.Generator().manual_seed(0), np.arange(400) % 8
+    strengths = signals | {"simclr": costly_signal}
+    noise = {name: torch.randn(2, 400, 16, generator=generator) for name in strengths}
 
-    def block(signal):
-        return F.normalize(
-            signal * torch.eye(8, 16)[labels] + torch.randn(400, 16, generator=generator)
-        )
+    def search(names, rows):
+        blocks = [
+            F.normalize(strengths[n] * torch.eye(8, 16)[labels] + noise[n], dim=2) for n in names
+        ]
+        features, views = torch.cat(blocks, 2)[:, rows]
+        part = Part(np.array(rows), features, views, torch.arange(len(rows)), [])
+        return Search(part, dict.fromkeys(names, 16), labels[rows], SHAPES["image"])
 
-    blocks, costly = {name: block(signal) for name, signal in signals.items()}, block(costly_signal)
-    search = Search(blocks, labels, [name for name in signals if name != "kl"])
-    return search.choose(
-        label_free_recipe("image", []), {"simclr": 12}, lambda _, rows: costly[rows], 3000
-    ), search.account
+    whole, poolings = search(signals, list(range(400))), [n for n in signals if n != "kl"]
+    return whole.choose(
+        Design(("embedding",)), poolings, {"simclr": 12}, search, 6000
+    ), whole.account
 
 
 def test_auto_keeps_what_helps_and_drops_what_does_not():
-    recipe, account = search_among({"embedding": 2, "mean@1": 0, "mean@2": 2, "kl": 0})
-    assert set(recipe.blocks) == {"embedding", "mean@2"}
-    assert (account["+ simclr"].passes, account["+ simclr"].items, account["+ simclr"].kept) == (
-        13,
-        250,
-        False,
-    )
+    design, account = search_among({"embedding": 2, "mean@1": 0, "mean@2": 2, "kl": 0})
+    assert set(design.blocks) == {"embedding", "mean@2"}
+    tried = account["+ simclr"]
+    assert (tried.passes, tried.items, tried.kept) == (13, 250, False)
     assert search_among({"embedding": 1, "kl": 2.5}, costly_signal=9)[0].blocks[-1] == "simclr"
     assert "kl" in search_among({"embedding": 2, "kl": 2})[0].blocks
 
 
 def test_auto_falls_back_to_plain():
-    assert search_among({"embedding": 30, "mean@1": 30, "kl": 1})[0] == PLAIN
+    assert search_among({"embedding": 30, "mean@1": 30, "kl": 1})[0] is None
 
 
 def test_auto_end_to_end(model_folder, tmp_path):
     auto = everlearn.boost(model_folder("bert"), TRAIN, tmp_path / "auto")
-    assert {"plain", "+ kl", "+ simclr", "mean, whitened"} <= {c.name for c in auto.candidates}
+    assert {"plain", "+ kl", "+ simclr", "mean, alone"} <= {c.name for c in auto.candidates}
     plain = everlearn.evaluate(model_folder("bert"), TRAIN, TEST, protocol="knn").accuracy
     assert everlearn.evaluate(auto, TRAIN, TEST, protocol="knn").accuracy > plain + 10
     assert everlearn.evaluate(auto, TRAIN, TEST, shots=5).train_count == 30

@@ -110,7 +110,11 @@ def test_the_untrained_network_is_scored_with_the_first_tasks_statistics(tmp_pat
     first_task = TRAIN[0][cut_into_tasks("class", TRAIN, TEST, 3, None).tasks == 0]
     fit = backbone.inputs.settings.fit
     pixels = torch.from_numpy(np.stack([fit(Image.fromarray(image)) for image in first_task]))
+
+    def normalise(images):
+        return images * backbone.scale + backbone.shift
+
     convolution, norm = backbone.network[0][:2]
-    maps = convolution(backbone.normalise(pixels.permute(0, 3, 1, 2) / 255))
+    maps = convolution(normalise(pixels.permute(0, 3, 1, 2) / 255))
     torch.testing.assert_close(norm.running_mean, maps.mean((0, 2, 3)), atol=1e-3, rtol=1e-3)
     torch.testing.assert_close(norm.running_var, maps.var((0, 2, 3)), atol=1e-3, rtol=1e-3)

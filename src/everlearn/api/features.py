@@ -24,6 +24,7 @@ def load(
     backbone: Model | None = None,
     branch: int | None = None,
     truncate: bool = False,
+    value_range: str | None = None,
 ) -> Encoder:
     """Open an encoder, whose `encode` turns images, texts or clips into vectors.
 
@@ -34,6 +35,7 @@ def load(
         backbone: Stands in for a boosted encoder's model, if that has moved or was a module.
         branch: 1 or 2: one side of a two-branch run, with vectors in the space that the two share.
         truncate: Read only the start of a long text or clip, and the centre of a long image.
+        value_range: LOW,HIGH: the values of deep or float pixels that become black and white.
     """
     if branch is not None:
         from everlearn.runs.run import load_branch
@@ -53,6 +55,7 @@ def embed(
     *,
     branch: int | None = None,
     truncate: bool = False,
+    value_range: str | None = None,
     devices: int | None = None,
     text_column: str | None = None,
     overwrite: bool = False,
@@ -65,6 +68,7 @@ def embed(
         out: A .npy or .parquet file.
         branch: 1 or 2: the side of a two-branch run to use.
         truncate: Read only the start of a long text or clip, and the centre of a long image.
+        value_range: LOW,HIGH: the values of deep or float pixels that become black and white.
         devices: Share the work between this many GPUs of this machine.
         text_column: A table's column of texts.
         overwrite: Replace an existing file.
@@ -73,7 +77,9 @@ def embed(
 
     from everlearn.encoders.embed import embed
 
-    opener = partial(load, model, branch=branch, truncate=truncate)  # every process loads its own
+    opener = partial(
+        load, model, branch=branch, truncate=truncate, value_range=value_range
+    )  # every process loads its own
     return embed(opener, data, out, devices=devices, text_column=text_column, overwrite=overwrite)
 
 
@@ -122,6 +128,8 @@ def boost(
     sample: int = 5000,
     trial_passes: int = 1500,
     seed: int = 0,
+    truncate: bool = False,
+    value_range: str | None = None,
     text_column: str | None = None,
     label_column: str | None = None,
     overwrite: bool = False,
@@ -137,14 +145,20 @@ def boost(
         sample: The most items to fit and choose on.
         trial_passes: Forward passes that auto may spend trying each many-view gradient.
         seed: Fixes the heads, the sketch and the sample.
+        truncate: Read only the start of a long text or clip, and the centre of a long image.
+        value_range: LOW,HIGH: the values of deep or float pixels that become black and white.
         text_column: A table's column of texts.
         label_column: A table's column of labels.
         overwrite: Replace an existing boosted encoder.
     """
-    arguments = dict(locals())
-    from everlearn.boosting.boost import boost
+    from everlearn.boosting.boost import Options, boost
+    from everlearn.data.columns import Columns
+    from everlearn.storage import as_path
 
-    return boost(**arguments)
+    chosen = {"features": features, "sample": sample, "trial_passes": trial_passes, "seed": seed}
+    options, columns = Options.parse(chosen), Columns(text_column, label_column)
+    encoder = load(model, layer=layer, truncate=truncate, value_range=value_range)
+    return boost(encoder, data, as_path(out), columns, options, overwrite)
 
 
 def segment(
@@ -185,7 +199,7 @@ def segment(
 def export(
     model: PathLike, out: PathLike, *, format: str | None = None, overwrite: bool = False
 ) -> ExportResult:
-    """Write an image encoder for timm, transformers or ONNX.
+    """Write an encoder for ONNX, timm, transformers or sentence-transformers.
 
     Args:
         model: A run, RUN@VERSION or a Hugging Face name.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -54,10 +54,11 @@ class Part:
     skipped: list[Skipped]
 
     @classmethod
-    def of(cls, encoder: Encoder, dataset: Dataset, seed: int = 0) -> "Part | list[Skipped]":
-        """Embed a dataset. If nothing in it can be read, only the reasons are given."""
-        # Views are evenly spread over the items, and fewer for each as there are more.
-        rate = min(MOST_VIEWS, VIEWS_PER_PART / len(dataset))
+    def of(
+        cls, encoder: Encoder, dataset: Dataset, seed: int, view_count: int | None = None
+    ) -> Self:
+        """Embed a dataset, and about `view_count` views that are spread evenly over its items."""
+        rate = min(MOST_VIEWS, (view_count or VIEWS_PER_PART) / len(dataset))
         reader = Reader(
             _numbered(dataset), partial(_with_views, encoder, rate, seed), may_be_empty=True
         )
@@ -65,14 +66,15 @@ class Part:
         features, views, viewed = [], [], []
         for chunk_rows, items in encoder.chunks(reader):
             features.append(encoder.features([item.plain for item in items]))
-            if varied := [view for item in items for view in item.views]:
-                views.append(encoder.features(varied))
+            if of_chunk := [view for item in items for view in item.views]:
+                views.append(encoder.features(of_chunk))
             viewed += [len(rows) + n for n, item in enumerate(items) for _ in item.views]
             rows += chunk_rows
-        if not views:
-            return reader.skipped
-        joined = (torch.from_numpy(np.concatenate(part)) for part in (features, views))
-        return cls(np.array(rows), next(joined), next(joined), torch.tensor(viewed), reader.skipped)
+        if not views:  # the few items that have views may all be unreadable
+            views, viewed = features, list(range(len(rows)))
+        nothing = np.empty((0, sum(encoder.widths)), np.float32)
+        plain, varied = (torch.from_numpy(np.vstack([nothing, *x])) for x in (features, views))
+        return cls(np.array(rows, int), plain, varied, torch.tensor(viewed), reader.skipped)
 
 
 @dataclass(frozen=True)
@@ -126,8 +128,8 @@ class Adaptation:
         for number in range(ranks.rank(), count, world):
             items = dataset.select(range(number, len(dataset), count))
             part = Part.of(self.base, items, self.seed)
-            skipped += part.skipped if isinstance(part, Part) else part
-            if isinstance(part, Part):
+            skipped += part.skipped
+            if len(part.rows):
                 labels = class_numbers(items.labels, names)[part.rows]
                 measured = measure(
                     part.features,

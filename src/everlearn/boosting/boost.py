@@ -1,45 +1,47 @@
-"""boost: better vectors from a frozen encoder."""
+"""Fit better vectors for a frozen encoder, in one go, and store them."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
 
 from everlearn import storage
-from everlearn.boosting.selection import Candidate, Recipe, Search, label_free_recipe
+from everlearn.boosting.adapt import Part, default_blocks
+from everlearn.boosting.closed_form import SHAPES
+from everlearn.boosting.selection import PAPER_VOTE, Candidate, Design, Search
+from everlearn.boosting.statistics import measure
 from everlearn.data.columns import Columns
-from everlearn.data.dataset import Dataset, Reader, Skipped, warn_of_skipped
+from everlearn.data.dataset import Dataset, Reader, Skipped, check_something_read, warn_of_skipped
 from everlearn.data.opening import Data, open_data
 from everlearn.data.splits import class_names, class_numbers, stratified
 from everlearn.encoders.encoder import Encoder
 from everlearn.encoders.folders import BOOSTED_FORMAT, save_encoder, with_blocks
-from everlearn.encoders.loading import Model, load
 from everlearn.errors import EverlearnError
 from everlearn.gradients.features import gradients_for
 from everlearn.gradients.objectives import OBJECTIVES
 from everlearn.hardware import seeded
-from everlearn.models.architecture import OWN
+from everlearn.models.architecture import MEAN, OWN
+from everlearn.ops.pca import principal_axes
+from everlearn.ops.projection import Projection, unit
 from everlearn.progress import log
 from everlearn.registry import unknown_name
 from everlearn.settings import Section, Seed
-from everlearn.storage import PathLike, as_path
 
-SAMPLE = 5000
-TRIAL_PASSES = 1500
+PAPER_WIDTH = 512
+VIEWS_WITH_LABELS = 500
 TRIAL_NEGATIVES = 8
-LEAST_LABELLED = 20
-LEAST_TO_WHITEN = 16
+LEAST_LABELLED, LEAST_ITEMS = 20, 16
 
 
-class Limits(Section):
-    sample: Annotated[int, Field(ge=2, le=50_000)]
-    trial_passes: Annotated[int, Field(ge=0)]
-    seed: Seed
+class Options(Section):
+    features: str = "auto"
+    sample: Annotated[int, Field(ge=2, le=50_000)] = 5000
+    trial_passes: Annotated[int, Field(ge=0)] = 1500
+    seed: Seed = 0
 
 
 @dataclass(frozen=True)
@@ -59,116 +61,155 @@ class BoostResult:
 
 
 def boost(
-    model: Model,
-    data: Data,
-    out: PathLike,
-    *,
-    features: str = "auto",
-    layer: str | None = None,
-    sample: int = SAMPLE,
-    trial_passes: int = TRIAL_PASSES,
-    seed: int = 0,
-    text_column: str | None = None,
-    label_column: str | None = None,
-    overwrite: bool = False,
+    model: Encoder, data: Data, folder: Path, columns: Columns, options: Options, overwrite: bool
 ) -> BoostResult:
-    """Fit a boosted encoder on at most `sample` items. `auto` chooses by their labels, if any."""
-    Limits.parse({"sample": sample, "trial_passes": trial_passes, "seed": seed})
-    folder = as_path(out)
     storage.check_output(folder, overwrite, BOOSTED_FORMAT)
-    backbone = load(model, layer=layer)
-    recipe = named_recipe(features, backbone)
-    label_free = label_free_recipe(backbone.modality, list(backbone.network.profile.poolings))
-    whole = open_data(data, backbone.modality, Columns(text_column, label_column))
-    is_search = recipe is None and _has_labels_to_choose_by(whole)
-    chosen = _sampled(whole, sample, seed, by_label=is_search)
-
-    if is_search:
-        names = [
-            *list(backbone.network.profile.poolings),
-            *(n for n, views in view_counts(backbone).items() if not views),
-        ]
-    else:
-        names = list((recipe or label_free).blocks)
-    encoder = with_blocks(backbone, names, seed)
-    if encoder.gradients:
-        encoder.gradients.remember_negatives(whole)
-    embedded = encoder.embed_all(chosen)
-    warn_of_skipped(embedded.skipped)
-    chosen, blocks = chosen.select(embedded.rows), _split(encoder, embedded.vectors)
-
-    candidates: list[Candidate] = []
-    if is_search:
-        recipe, candidates = search_recipe(backbone, chosen, blocks, trial_passes, seed)
-        encoder = with_blocks(backbone, recipe.blocks, seed)
-        if encoder.gradients:
-            encoder.gradients.remember_negatives(whole)
-        if not set(recipe.blocks) <= set(blocks):
-            blocks = _split(encoder, encoder.embed_all(chosen).vectors)
-    elif recipe is None:
-        recipe = label_free
-        if len(chosen) < LEAST_TO_WHITEN:
-            raise EverlearnError(
-                f"--features auto needs at least {LEAST_TO_WHITEN} items. Add more."
-            )
-
-    boosted = replace(encoder, projection=recipe.fit(blocks), vote=recipe.vote)
-    width = _checked_width(boosted, chosen)
+    if model.gradients:
+        raise EverlearnError("That encoder is already boosted. Give the model it was made from.")
+    names = _named_blocks(options.features, model.modality)
+    dataset = open_data(data, model.modality, columns)
+    booster = Booster(model.unprojected.fitted_to(dataset), dataset, options)
+    encoder, recipe = booster.as_in_the_paper(names) if names else booster.automatic()
+    warn_of_skipped(booster.skipped)
+    if not model.network.is_storable:
+        _check_independence(encoder, dataset)
     with storage.replacing(folder, overwrite, BOOSTED_FORMAT) as draft:
-        save_encoder(boosted, draft, with_backbone=False)
+        save_encoder(encoder, draft, with_backbone=False)
     return BoostResult(
         encoder=folder,
-        recipe=str(recipe),
-        blocks=list(recipe.blocks),
-        width=width,
+        recipe=recipe,
+        blocks=list(encoder.blocks),
+        width=encoder.width,
         passes=1 + (encoder.gradients.view_count if encoder.gradients else 0),
-        count=len(chosen),
-        skipped=embedded.skipped,
-        candidates=candidates,
+        count=booster.count,
+        skipped=booster.skipped,
+        candidates=booster.candidates,
     )
 
 
-def named_recipe(features: str, backbone: Encoder) -> Recipe | None:
+class Booster:
+    """Fits an encoder on a sample of a dataset, and keeps an account of how."""
+
+    def __init__(self, plain: Encoder, dataset: Dataset, options: Options) -> None:
+        self.plain, self.dataset, self.options = plain, dataset, options
+        self.count, self.skipped, self.candidates = 0, list[Skipped](), list[Candidate]()
+
+    def as_in_the_paper(self, names: list[str]) -> tuple[Encoder, str]:
+        """FUNGI's recipe: the blocks side by side, then PCA if that would reduce them."""
+        encoder = self.with_blocks(names)
+        embedded = encoder.embed_all(self.dataset.sample(self.options.sample, self.options.seed))
+        self.count, self.skipped = len(embedded.rows), embedded.skipped
+        projection = paper_pca(embedded.vectors, self.plain.width)
+        recipe = f"{'+'.join(names)}, PCA, {PAPER_VOTE}"
+        return replace(encoder, projection=projection, vote=PAPER_VOTE), recipe
+
+    def automatic(self) -> tuple[Encoder, str]:
+        """The closed form, on blocks that the labels choose if there are any."""
+        design: Design | None = Design(tuple(default_blocks(self.plain)), uses_labels=False)
+        assert design is not None
+        if not _has_labels_to_choose_by(self.dataset):
+            sample = self.dataset.sample(self.options.sample, self.options.seed)
+            search = self.search(design.blocks, sample, views=None)
+        else:
+            sample, views = self._labelled_first(), self._view_counts()
+            poolings = self.poolings()
+            names = (*poolings, *(name for name in views if not views[name]))
+            search = self.search(names, sample, VIEWS_WITH_LABELS)
+            log.info(f"Comparing candidates on {(search.labels >= 0).sum():,} labelled items.")
+
+            def trial(blocks: tuple[str, ...], rows: list[int]) -> Search:
+                few = sample.select(search.part.rows[rows].tolist())
+                return self.search(blocks, few, len(few), max(TRIAL_NEGATIVES, len(few) // 4))
+
+            costly = {name: count for name, count in views.items() if count}
+            usual = replace(design, uses_labels=True)
+            design = search.choose(usual, poolings, costly, trial, self.options.trial_passes)
+            self.candidates = list(search.account.values())
+        self.count, self.skipped = len(search.labels), search.part.skipped
+        if design is None:
+            return replace(self.with_blocks([OWN]), vote=PAPER_VOTE), f"{OWN}, {PAPER_VOTE}"
+        if not set(design.blocks) <= set(search.widths):
+            search = self.search(design.blocks, sample, VIEWS_WITH_LABELS)
+        encoder = self.with_blocks(list(design.blocks))
+        return replace(encoder, projection=fit_design(design, search), vote=design.vote), str(
+            design
+        )
+
+    def search(
+        self,
+        blocks: tuple[str, ...],
+        sample: Dataset,
+        views: int | None,
+        negatives: int | None = None,
+    ) -> Search:
+        encoder = self.with_blocks(list(blocks), negatives)
+        part = Part.of(encoder, sample, self.options.seed, views)
+        check_something_read(sample, part.skipped)
+        if len(part.rows) < LEAST_ITEMS:
+            raise EverlearnError(f"--features auto needs at least {LEAST_ITEMS} items. Add more.")
+        labels = class_numbers(sample.labels, class_names(sample.labels))[part.rows]
+        widths = dict(zip(blocks, encoder.widths, strict=True))
+        return Search(part, widths, labels, SHAPES[encoder.modality])
+
+    def with_blocks(self, names: list[str], negatives: int | None = None) -> Encoder:
+        encoder = with_blocks(self.plain, names, self.options.seed)
+        if encoder.gradients:
+            encoder.gradients.remember_negatives(self.dataset, negatives)
+        return encoder
+
+    def poolings(self) -> list[str]:
+        """For text, means of unit tokens take the place of plain means, and can be exported."""
+        is_text = self.plain.modality == "text"
+        poolings = self.plain.network.profile.poolings
+        return [name for name in poolings if not (is_text and name.startswith(f"{MEAN}@"))]
+
+    def _view_counts(self) -> dict[str, int]:
+        """The views that each gradient needs, for those that suit this encoder."""
+        names = gradients_for(self.plain.modality) if self.plain.network.eager.layer else []
+        with seeded(0):
+            return {name: OBJECTIVES[name](self.plain).view_count for name in names}
+
+    def _labelled_first(self) -> Dataset:
+        """A stratified sample of the labelled items, filled up with unlabelled ones."""
+        labels, count, seed = self.dataset.labels, self.options.sample, self.options.seed
+        labelled = np.flatnonzero([label is not None for label in labels])
+        rows = labelled[stratified([labels[row] for row in labelled], count, seed)]
+        others = np.random.default_rng(seed).permutation(np.setdiff1d(range(len(labels)), labelled))
+        return self.dataset.select([*rows.tolist(), *others[: count - len(rows)].tolist()])
+
+
+def paper_pca(vectors: np.ndarray, embedding_width: int) -> Projection | None:
+    """Centred PCA with no whitening, skipped unless it would reduce something."""
+    if (count := min(PAPER_WIDTH, embedding_width)) >= min(vectors.shape):
+        return None
+    axes = principal_axes(torch.from_numpy(vectors), count)
+    return Projection(axes.mean.numpy(), axes.directions.numpy(), normalise=False)
+
+
+def fit_design(design: Design, search: Search) -> Projection:
+    """On all of the chosen blocks' features, where the search had only their leading axes."""
+    part, widths = search.part, [search.widths[name] for name in design.blocks]
+    features, views = (
+        dict(zip(search.widths, side.split([*search.widths.values()], 1), strict=True))
+        for side in (part.features, part.views)
+    )
+    chosen = [torch.cat([side[name] for name in design.blocks], 1) for side in (features, views)]
+    labels = search.labels if design.uses_labels else None
+    statistics = measure(chosen[0], chosen[1], part.viewed, widths, labels)
+    return design.solve(statistics.as_task(widths), widths, search.shape)
+
+
+def _named_blocks(features: str, modality: str) -> list[str] | None:
     """None for `auto`."""
     names = [name.strip() for name in features.lower().split("+")]
     if names == ["auto"]:
         return None
     if names == ["paper"]:
-        names = [
-            name for name in ("kl", "dino", "simclr") if name in gradients_for(backbone.modality)
-        ]
+        names = [name for name in ("kl", "dino", "simclr") if name in gradients_for(modality)]
     for name in names:
         if name != "plain" and name not in OBJECTIVES:
             raise unknown_name("--features", name, ["auto", "plain", "paper", *OBJECTIVES])
-    return Recipe((OWN, *dict.fromkeys(name for name in names if name != "plain")))
-
-
-def view_counts(backbone: Encoder) -> dict[str, int]:
-    """The views that each gradient needs, for those that suit this encoder."""
-    with seeded(0):
-        names = gradients_for(backbone.modality) if backbone.network.eager.layer is not None else []
-        return {name: OBJECTIVES[name](backbone).view_count for name in names}
-
-
-def search_recipe(
-    backbone: Encoder,
-    dataset: Dataset,
-    blocks: dict[str, Tensor],
-    trial_passes: int,
-    seed: int,
-) -> tuple[Recipe, list[Candidate]]:
-    def trial(name: str, rows: list[int]) -> Tensor:
-        encoder = with_blocks(backbone, [name], seed)
-        if encoder.gradients:
-            encoder.gradients.remember_negatives(dataset, most=max(TRIAL_NEGATIVES, len(rows) // 4))
-        return torch.from_numpy(encoder.embed_all(dataset.select(rows)).vectors)
-
-    log.info(f"Comparing candidates on {len(dataset):,} labelled items.")
-    labels = class_numbers(dataset.labels, class_names(dataset.labels))
-    search = Search(blocks, labels, list(backbone.network.profile.poolings))
-    costly = {name: views for name, views in view_counts(backbone).items() if views}
-    label_free = label_free_recipe(backbone.modality, list(backbone.network.profile.poolings))
-    return search.choose(label_free, costly, trial, trial_passes), list(search.account.values())
+    return [OWN, *dict.fromkeys(name for name in names if name != "plain")]
 
 
 def _has_labels_to_choose_by(dataset: Dataset) -> bool:
@@ -181,29 +222,12 @@ def _has_labels_to_choose_by(dataset: Dataset) -> bool:
     return False
 
 
-def _sampled(dataset: Dataset, count: int, seed: int, by_label: bool) -> Dataset:
-    if not by_label:
-        return dataset.sample(count, seed)
-    labelled = dataset.labelled()
-    return labelled.select(stratified(labelled.labels, count, seed))
-
-
-def _checked_width(encoder: Encoder, dataset: Dataset) -> int:
-    """For a module of unknown build, also make sure that its samples do not interact."""
-    is_unknown = encoder.source is None
-    samples = [sample for _, sample in Reader(dataset.sample(1 + 2 * is_unknown), encoder.prepare)]
-    together = torch.from_numpy(encoder.features(samples))
-    if (
-        is_unknown
-        and F.cosine_similarity(together[:1], torch.from_numpy(encoder.features(samples[:1])))
-        < 0.99
-    ):
+def _check_independence(encoder: Encoder, dataset: Dataset) -> None:
+    """Make sure that the samples of a user's module do not interact."""
+    items = [item for _, item in Reader(dataset.sample(3), encoder.prepare, may_be_empty=True)]
+    together, alone = (unit(encoder.features(some)[0]) for some in (items, items[:1]))
+    if together @ alone < 0.99:
         raise EverlearnError(
             "This module's vectors depend on the rest of the batch. Name a --layer whose input has "
             "the batch on its first axis, and remove any batch statistics."
         )
-    return encoder.width
-
-
-def _split(encoder: Encoder, vectors: object) -> dict[str, Tensor]:
-    return dict(zip(encoder.blocks, torch.as_tensor(vectors).split(encoder.widths, 1), strict=True))

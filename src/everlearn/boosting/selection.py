@@ -1,60 +1,58 @@
-"""Choose blocks, whitening and vote by leave-one-out kNN on labelled vectors."""
+"""Choose an encoder's blocks, projection and vote by cross-validation on labelled items."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn.boosting.whitening import paper_pca, whitening, whitening_axes
-from everlearn.data.dataset import Modality
+from everlearn.boosting.adapt import VOTE, Part
+from everlearn.boosting.closed_form import Shape, solve
+from everlearn.boosting.statistics import Statistics, measure, with_labels
 from everlearn.data.splits import first_of_each_class
-from everlearn.evaluation.probes import percent
-from everlearn.models.architecture import MEAN, OWN
+from everlearn.evaluation.probes import compare, percent
+from everlearn.models.architecture import OWN
+from everlearn.ops.knn import nearest
 from everlearn.ops.projection import Projection
-from everlearn.ops.vote import count_votes, nearest_others
+from everlearn.ops.vote import count_votes
 from everlearn.settings import Vote
 
 PAPER_VOTE = Vote(k=20, metric="euclidean")
-STRENGTHS = (0.5, 0.0, 0.75, 1.0)  # on a tie, the earlier wins
-VOTES = [Vote(k=k, temperature=t) for k in (20, 10, 5) for t in (0.15, 0.07, 0.03, None)]
+VOTES = [VOTE, *(Vote(k=k, temperature=t) for k in (20, 10, 5) for t in (0.15, 0.03))]
+FOLDS, MANY_ITEMS = 5, 2000
+AXES_PER_BLOCK = 256
+"""Candidates are compared on each block's leading axes, which makes a solve quick."""
 MOST_BLOCKS = 4
-LEAST_TRIAL_ITEMS = 24
-TRIAL_ITEMS_PER_CLASS = 8
-# The standard errors that a gain must exceed: for a free block, a gradient, a gradient of views,
-# and the whole search.
-MARGINS = {"pooling": 0.5, "gradient": 2.0, "views": 3.0, "tuning": 1.5}
+LEAST_TRIAL_ITEMS, TRIAL_ITEMS_PER_CLASS = 24, 8
+MARGINS = {"pooling": 0.5, "gradient": 2.0, "views": 3.0, "blocks": 1.5, "setting": 1.0}
+"""The standard errors that a gain must exceed: for one more pooling, gradient, or gradient of
+views; for other blocks than the usual ones; and for another setting."""
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Design:
+    """How an encoder's vectors are made."""
+
     blocks: tuple[str, ...]
-    whitening: float | None = None
-    """None for the paper's PCA."""
-    vote: Vote = PAPER_VOTE
+    uses_labels: bool = True
+    ridge_scale: float = 1.0
+    keeps_own: bool = True
+    """Whether the model's own vector goes beside the projection, if it is among the blocks."""
+    vote: Vote = VOTE
 
     def __str__(self) -> str:
-        how = "PCA" if self.whitening is None else f"whitening {self.whitening:g}"
+        how = "closed form" + " with labels" * self.uses_labels
         return f"{'+'.join(self.blocks)}, {how}, {self.vote}"
 
-    def joined(self, blocks: Mapping[str, Tensor]) -> Tensor:
-        return torch.cat([blocks[name] for name in self.blocks], dim=1)
+    def adding(self, name: str) -> "Design":
+        return replace(self, blocks=tuple(sorted((*self.blocks, name), key=lambda n: n != OWN)))
 
-    def fit(self, blocks: Mapping[str, Tensor]) -> Projection | None:
-        if self.whitening is None:
-            return paper_pca(self.joined(blocks), blocks[OWN].shape[1])
-        return whitening(whitening_axes(self.joined(blocks)), self.whitening)
-
-
-PLAIN = Recipe((OWN,))
-
-
-def label_free_recipe(modality: Modality, poolings: Sequence[str]) -> Recipe:
-    """The mean of tokens adds much to a text's first token, and takes from an image's."""
-    blocks = (OWN, MEAN) if MEAN in poolings and modality != "image" else (OWN,)
-    return Recipe(blocks, 0.5, Vote(k=20, temperature=0.15))
+    def solve(self, statistics: Statistics, widths: list[int], shape: Shape) -> Projection:
+        own_weight = None if self.keeps_own and self.blocks[0] == OWN else 0
+        shape = replace(shape, ridge=shape.ridge * self.ridge_scale)
+        return solve(statistics, widths, shape, own_weight=own_weight)
 
 
 @dataclass(frozen=True)
@@ -73,131 +71,192 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Scored:
-    recipe: Recipe
+    design: Design | None
+    """None for the plain model."""
     correct: np.ndarray
 
-    @property
-    def accuracy(self) -> float:
-        return percent(self.correct)
+    def beats(self, other: "Scored", margin: str) -> bool:
+        difference = compare(other.correct, self.correct)
+        return difference.gain > MARGINS[margin] * difference.noise
 
 
-Trial = Callable[[str, list[int]], Tensor]
-"""Computes a many-view gradient for some rows."""
+Trial = Callable[[tuple[str, ...], list[int]], "Search"]
+"""Makes a search over some blocks, of some rows only."""
 
 
 @dataclass
 class Search:
-    blocks: dict[str, Tensor]
-    """Everything that one pass gives."""
+    part: Part
+    widths: dict[str, int]
+    """Of the blocks that the part's features are made of."""
     labels: np.ndarray
-    poolings: Sequence[str]
+    """Class numbers, or -1."""
+    shape: Shape
     account: dict[str, Candidate] = field(default_factory=dict)
 
     def choose(
-        self, label_free: Recipe, costly: Mapping[str, int], trial: Trial, trial_passes: int
-    ) -> Recipe:
-        """`costly` holds the views of each gradient that needs passes of its own."""
-        plain, fixed = self._score(PLAIN), self._score(label_free)
+        self,
+        usual: Design,
+        poolings: Sequence[str],
+        costly: Mapping[str, int],
+        trial: Trial,
+        passes: int,
+    ) -> Design | None:
+        """None if nothing beats the plain model. `costly` has the views of each costly gradient."""
+        own = self.part.features[:, : self.widths[OWN]]
+        plain = Scored(None, self._correct([own] * len(self._folds), [PAPER_VOTE])[PAPER_VOTE])
         self._note("plain", plain, plain)
-        self._note("label-free recipe", fixed, plain)
-        grown = self._grow(plain)
+        self._note("label-free recipe", self.score(replace(usual, uses_labels=False)), plain)
+        self._note("the same with labels", best := self.score(usual), plain)
         # The best of many is flattered by luck, so it must clearly beat what was never tuned.
-        best = grown if _beats(grown, fixed, MARGINS["tuning"]) else fixed
-        best = best if best.accuracy > plain.accuracy else plain
-        recipe = best.recipe
+        if is_grown := (grown := self._grow(poolings, plain)).beats(best, "blocks"):
+            best = grown
+        design = (best := self._tuned(best)).design
+        if design is None or percent(best.correct) <= percent(plain.correct):
+            self._keep("plain")
+            return None
+        if is_grown:
+            self._keep(
+                f"{self._first}, alone", *(f"+ {n}" for n in design.blocks if n != self._first)
+            )
+        else:
+            self._keep("the same with labels" if design.uses_labels else "label-free recipe")
         for name, views in costly.items():
-            if self._repays(best.recipe, name, views, trial, trial_passes):
-                recipe = replace(recipe, blocks=(*recipe.blocks, name))
+            if self._repays(design, name, views, trial, passes):
+                design = design.adding(name)
+                self._keep(f"+ {name}")
+        return design
 
-        kept = {"plain"} if best is plain else {"label-free recipe"}
-        if best is grown:
-            kept = {
-                f"{best.recipe.blocks[0]}, whitened",
-                *(f"+ {n}" for n in best.recipe.blocks[1:]),
-            }
-        for line in kept | {f"+ {name}" for name in recipe.blocks if name in costly}:
-            self.account[line] = replace(self.account[line], kept=True)
-        return recipe
+    def score(self, design: Design) -> Scored:
+        return Scored(design, self._by_vote(design, [design.vote])[design.vote])
 
-    def _grow(self, plain: Scored) -> Scored:
+    def _grow(self, poolings: Sequence[str], plain: Scored) -> Scored:
         """Start from the best pooling, and add the best block while its gain exceeds its noise."""
-        singles = {name: self._tune((name,)) for name in self.poolings}
+        singles = {name: self.score(Design((name,))) for name in poolings}
         for name, single in singles.items():
-            self._note(f"{name}, whitened", single, plain)
-        best = max(singles.values(), key=lambda scored: scored.accuracy)
-        open_blocks = [name for name in self.blocks if name not in best.recipe.blocks]
-        while open_blocks and len(best.recipe.blocks) < MOST_BLOCKS:
-            worthwhile = {}
-            for name in open_blocks:
-                larger = self._tune((*best.recipe.blocks, name))
-                self._note(f"+ {name}", larger, best)
-                if _beats(
-                    larger, best, MARGINS["pooling" if name in self.poolings else "gradient"]
-                ):
-                    worthwhile[name] = larger
-            best = max(worthwhile.values(), key=lambda scored: scored.accuracy, default=best)
-            open_blocks = [name for name in worthwhile if name not in best.recipe.blocks]
+            self._note(f"{name}, alone", single, plain)
+        self._first = max(singles, key=lambda name: percent(singles[name].correct))
+        best, left = singles[self._first], [name for name in self.widths if name != self._first]
+        while left and best.design and len(best.design.blocks) < MOST_BLOCKS:
+            larger = {name: self.score(best.design.adding(name)) for name in left}
+            for name, scored in larger.items():
+                self._note(f"+ {name}", scored, best)
+            left = [
+                n for n in left if larger[n].beats(best, "pooling" if n in poolings else "gradient")
+            ]
+            if left:
+                left.sort(key=lambda name: percent(larger[name].correct))
+                best = larger[left.pop()]
         return best
 
-    def _repays(self, base: Recipe, name: str, views: int, trial: Trial, passes: int) -> bool:
+    def _tuned(self, best: Scored) -> Scored:
+        changes = (
+            {"keeps_own": False},
+            {"ridge_scale": 5},
+            {"ridge_scale": 0.2},
+            {"uses_labels": False},
+        )
+        for change in changes:
+            assert best.design is not None
+            if (other := self.score(replace(best.design, **change))).beats(best, "setting"):  # type: ignore[arg-type]
+                best = other
+        assert best.design is not None
+        by_vote = self._by_vote(best.design, VOTES)
+        vote = max(by_vote, key=lambda vote: percent(by_vote[vote]))
+        other = Scored(replace(best.design, vote=vote), by_vote[vote])
+        return other if other.beats(best, "setting") else best
+
+    def _repays(self, base: Design, name: str, views: int, trial: Trial, passes: int) -> bool:
         """Try a costly gradient on as many items as `passes` affords, from a few classes."""
-        rows = _few_classes(self.labels, passes // views)
+        rows = _few_classes(self.labels, passes // (2 * views))  # each item has one view
         if len(rows) < LEAST_TRIAL_ITEMS:
             self.account[f"+ {name}"] = Candidate(f"+ {name}", 0, None, None, None, 1 + views)
             return False
-        blocks = {block: vectors[rows] for block, vectors in self.blocks.items()}
-        small = Search(blocks | {name: trial(name, rows)}, self.labels[rows], self.poolings)
-        before, after = small._tune(base.blocks), small._tune((*base.blocks, name))
+        small = trial(base.adding(name).blocks, rows)
+        before, after = small.score(base), small.score(base.adding(name))
         self._note(f"+ {name}", after, before, 1 + views)
-        return _beats(after, before, MARGINS["views"])
+        return after.beats(before, "views")
 
-    def _tune(self, names: tuple[str, ...]) -> Scored:
-        vectors = Recipe(names).joined(self.blocks)
-        axes = whitening_axes(vectors, exact=False)
-        options = [
-            Scored(Recipe(names, strength, vote), correct)
-            for strength in STRENGTHS
-            for vote, correct in self._left_out(
-                torch.from_numpy(whitening(axes, strength)(vectors.numpy())), VOTES
-            ).items()
+    @cached_property
+    def _folds(self) -> list[np.ndarray]:
+        """Labelled rows, dealt so that each class is spread over the folds."""
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.labels >= 0))
+        rows = rows[np.argsort(self.labels[rows], kind="stable")]
+        count = 3 if len(rows) > MANY_ITEMS else FOLDS
+        return [rows[fold::count] for fold in range(count)]
+
+    @cached_property
+    def _reduced(self) -> tuple[Tensor, dict[str, Tensor], Statistics, list[Statistics]]:
+        """Features on few axes, each block's columns, and statistics: unlabelled and by fold."""
+        items, views = (
+            x.split([*self.widths.values()], 1) for x in (self.part.features, self.part.views)
+        )
+        axes = [_leading_axes(torch.cat(both)) for both in zip(items, views, strict=True)]
+        features, varied = (
+            torch.cat([b @ a for b, a in zip(x, axes, strict=True)], 1) for x in (items, views)
+        )
+        widths = [block.shape[1] for block in axes]
+        unlabelled = measure(features, varied, self.part.viewed, widths).as_task(widths)
+        by_fold = []
+        for held_out in self._folds:
+            known = np.where(np.isin(np.arange(len(features)), held_out), -1, self.labels)
+            pairs = with_labels(unlabelled.neighbours / unlabelled.weight, features, known)
+            by_fold.append(replace(unlabelled, neighbours=pairs * unlabelled.weight))
+        columns = dict(zip(self.widths, torch.arange(sum(widths)).split(widths), strict=True))
+        return features, columns, unlabelled, by_fold
+
+    def _by_vote(self, design: Design, votes: list[Vote]) -> dict[Vote, np.ndarray]:
+        features, columns, unlabelled, by_fold = self._reduced
+        chosen = torch.cat([columns[name] for name in design.blocks])
+        blocks, widths = (
+            [list(columns).index(n) for n in design.blocks],
+            [len(columns[n]) for n in design.blocks],
+        )
+        vectors = [
+            torch.from_numpy(
+                design.solve(s.of(chosen, blocks), widths, self.shape)(features[:, chosen].numpy())
+            )
+            for s in (by_fold if design.uses_labels else [unlabelled])
         ]
-        return max(options, key=lambda scored: scored.accuracy)
+        return self._correct(vectors * (len(by_fold) // len(vectors)), votes)
 
-    def _score(self, recipe: Recipe) -> Scored:
-        vectors, projection = recipe.joined(self.blocks), recipe.fit(self.blocks)
-        vectors = vectors if projection is None else torch.from_numpy(projection(vectors.numpy()))
-        return Scored(recipe, self._left_out(vectors, [recipe.vote])[recipe.vote])
-
-    def _left_out(self, vectors: Tensor, votes: Sequence[Vote]) -> dict[Vote, np.ndarray]:
-        """For each vote, which items the other items classify correctly."""
-        scores, rows = nearest_others(vectors, max(vote.k for vote in votes), votes[0].metric)
-        labels = torch.as_tensor(self.labels, device=vectors.device)
-        classes = int(self.labels.max()) + 1
-        return {
-            v: (count_votes(scores, labels[rows], classes, v) == labels).cpu().numpy()
-            for v in votes
-        }
+    def _correct(self, vectors: list[Tensor], votes: list[Vote]) -> dict[Vote, np.ndarray]:
+        """For each vote, which items the other folds get right. Each fold has its own vectors."""
+        labels, correct = (
+            torch.from_numpy(self.labels),
+            {vote: [np.empty(0, bool)] for vote in votes},
+        )
+        for own, held_out in zip(vectors, self._folds, strict=True):
+            known = np.setdiff1d(np.concatenate(self._folds), held_out)
+            scores, rows = nearest(
+                own[known], own[held_out], max(v.k for v in votes), votes[0].metric
+            )
+            for vote in votes:
+                found = count_votes(scores, labels[known][rows], int(labels.max()) + 1, vote)
+                correct[vote].append((found == labels[held_out]).numpy())
+        return {vote: np.concatenate(parts) for vote, parts in correct.items()}
 
     def _note(self, name: str, scored: Scored, base: Scored, passes: int = 1) -> None:
-        gain, noise = _gain(scored, base)
+        moved = compare(base.correct, scored.correct)
         self.account[name] = Candidate(
-            name, len(base.correct), scored.accuracy, gain, noise, passes
+            name, len(base.correct), moved.after, moved.gain, moved.noise, passes
         )
 
-
-def _gain(scored: Scored, base: Scored) -> tuple[float, float]:
-    """The difference in accuracy, and its standard error from the items on which the two differ."""
-    differing = np.count_nonzero(scored.correct != base.correct)
-    return scored.accuracy - base.accuracy, 100 * math.sqrt(differing) / len(base.correct)
+    def _keep(self, *names: str) -> None:
+        self.account |= {name: replace(self.account[name], kept=True) for name in names}
 
 
-def _beats(scored: Scored, base: Scored, standard_errors: float) -> bool:
-    gain, noise = _gain(scored, base)
-    return gain > standard_errors * noise
+def _leading_axes(vectors: Tensor) -> Tensor:
+    """Without centring, so that cosines stay as they are."""
+    if vectors.shape[1] <= AXES_PER_BLOCK:
+        return torch.eye(vectors.shape[1])
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        return torch.svd_lowrank(vectors, min(AXES_PER_BLOCK, len(vectors)), niter=1)[2]
 
 
 def _few_classes(labels: np.ndarray, count: int) -> list[int]:
-    """At most `count` rows, with enough of each class that neighbours can be right."""
-    each = max(TRIAL_ITEMS_PER_CLASS, math.ceil(count / len(np.unique(labels))))
-    rows = np.array(first_of_each_class(labels, each))
+    """At most `count` labelled rows, with enough of each class that neighbours can be right."""
+    each = max(TRIAL_ITEMS_PER_CLASS, -(-count // (labels.max() + 1)))
+    rows = np.array([row for row in first_of_each_class(labels, each) if labels[row] >= 0])
     return sorted(rows[np.argsort(labels[rows], kind="stable")][:count].tolist())

@@ -73,6 +73,13 @@ class Statistics:
         sums |= {"count": self.count, "centres": self.mean[None], "variances": variances[None]}
         return replace(self, **sums)
 
+    def of(self, columns: Tensor, blocks: list[int]) -> Self:
+        """The statistics of some blocks, whose features are at `columns`."""
+        matrices = {name: getattr(self, name)[columns][:, columns] for name in MATRICES}
+        by_feature = {"features": self.features[columns], "centres": self.centres[:, columns]}
+        by_block = {"agreement": self.agreement[blocks], "variances": self.variances[:, blocks]}
+        return replace(self, **matrices, **by_feature, **by_block)
+
     def carried(self, matrix: Tensor, offset: Tensor) -> Self:
         """The statistics of x · matrix + offset, which stands in for a newer network's features."""
         moved = {name: matrix.T @ getattr(self, name) @ matrix for name in MATRICES}

@@ -148,7 +148,9 @@ def boosted(result: Any) -> None:
     if result.candidates:
         header = ["candidate", "items", "accuracy", "gain", "passes", ""]
         table(header, map(row, result.candidates))
-        print("Leave-one-out accuracy. Gains are over plain; for '+' rows, over the blocks before.")
+        print(
+            "Cross-validated accuracy. Gains are over plain; for '+' rows, over the blocks before."
+        )
     print(f"Recipe: {result.recipe}.")
     print(f"Saved {result.encoder}: {result.width} wide, {result.passes} forward pass(es) an item.")
 

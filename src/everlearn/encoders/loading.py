@@ -32,6 +32,7 @@ def load(
     preprocessing: Any = None,
     backbone: "Model | None" = None,
     truncate: bool = False,
+    value_range: Any = None,
 ) -> Encoder:
     """Open any model. `everlearn.load` explains the arguments."""
     if isinstance(model, Encoder):
@@ -42,7 +43,12 @@ def load(
         encoder = _open_boosted(folder, backbone, preprocessing, layer)
     else:
         encoder = Encoder.plain(_network(model, layer, preprocessing))
-    return encoder.reading(encoder.inputs.changed(truncate=True)) if truncate else encoder
+    changes: dict[str, Any] = {"truncate": True} if truncate else {}
+    if value_range is not None:
+        changes["value_range"] = (
+            value_range.split(",") if isinstance(value_range, str) else value_range
+        )
+    return encoder.reading(encoder.inputs.changed(**changes)) if changes else encoder
 
 
 def frozen_encoder(backbone: "Backbone") -> Encoder:

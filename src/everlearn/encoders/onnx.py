@@ -79,7 +79,7 @@ def trace(module: nn.Module, example: dict[str, Tensor], outputs: list[str]) -> 
     shapes = [{0: "batch"} | ({1: free} if t.ndim == 2 else {}) for t in example.values()]
     try:
         with warnings.catch_warnings(action="ignore"):
-            return torch.onnx.export(
+            program: Any = torch.onnx.export(
                 module.eval(),
                 tuple(example.values()),
                 input_names=list(example),
@@ -91,6 +91,11 @@ def trace(module: nn.Module, example: dict[str, Tensor], outputs: list[str]) -> 
         raise EverlearnError(
             f"The model cannot be written as ONNX ({first_line(error)})."
         ) from error
+    graph = program.model.graph
+    for value in [*graph.initializers.values(), *(v for node in graph for v in node.outputs)]:
+        if value.name in outputs and value not in graph.outputs:  # such as a token embedding
+            value.name += "_inside"
+    return program
 
 
 def write_onnx(encoder: Encoder, path: Path, description: dict[str, Any]) -> float:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from PIL import Image
+from pydantic import field_validator
 
 from everlearn.data.dataset import Dataset
 from everlearn.data.images import decode_image, robust_range
@@ -37,6 +38,13 @@ class Preprocessing(Reading):
     bgr: bool = False
     value_range: tuple[float, float] | None = None
     """The values of deep or float pixels that become black and white. Unset: each image's own."""
+
+    @field_validator("value_range")
+    @classmethod
+    def _check_range(cls, values: tuple[float, float] | None) -> tuple[float, float] | None:
+        if values and values[0] >= values[1]:
+            raise ValueError("it must be LOW,HIGH")
+        return values
 
     def fit(self, image: Image.Image) -> Image.Image:
         if image.size == (self.size, self.size) and self.resize == self.size:
