@@ -133,3 +133,12 @@ def test_queries_are_answered_during_upgrades(tmp_path, run, photos):
         while not moves.done():
             assert index.search(query, 1).results[0].score == pytest.approx(1, abs=1e-3)
     assert moves.result()[-1].restored == 48
+
+
+def test_a_map_from_too_few_items_is_refused():
+    rng = np.random.default_rng(0)
+    old = rng.normal(size=(900, 60)).astype(np.float32)
+    new = old @ rng.normal(size=(60, 50)).astype(np.float32)
+    mapping.check_enough(old[:500], new[:500], old[500:], 400)
+    with pytest.raises(EverlearnError, match="40 items at hand are too few"):
+        mapping.check_enough(old[:40], new[:40], old[500:], 400)

@@ -197,16 +197,28 @@ def segment(
 
 
 def export(
-    model: PathLike, out: PathLike, *, format: str | None = None, overwrite: bool = False
+    model: PathLike,
+    out: PathLike,
+    *,
+    format: str | None = None,
+    false_alarms: float = 0.05,
+    overwrite: bool = False,
 ) -> ExportResult:
-    """Write an encoder for ONNX, timm, transformers or sentence-transformers.
+    """Write an encoder for ONNX, timm, transformers or sentence-transformers; an index for ONNX.
 
     Args:
-        model: A run, RUN@VERSION or a Hugging Face name.
+        model: A run, RUN@VERSION or a Hugging Face name; or an index.
         out: A folder, a .safetensors or an .onnx file.
         format: safetensors or onnx. Default: from the name of the output.
+        false_alarms: For an index: the share of items of known kinds that may be called unknown.
         overwrite: Replace an existing export.
     """
     from everlearn.encoders.export import export
+    from everlearn.indexing.store import INDEX_FORMAT
+    from everlearn.storage import as_path, is_path
 
+    if is_path(model) and INDEX_FORMAT.holds(as_path(model)):
+        from everlearn.indexing.exporting import export_index
+
+        return export_index(model, out, format, false_alarms, overwrite)
     return export(model, out, format=format, overwrite=overwrite)

@@ -257,7 +257,7 @@ def upgrade(
         index: A folder made by index.
         model: The newer encoder: a run, RUN@VERSION, a boosted encoder or a Hugging Face name.
         data: Only if originals are gone: items like them, to fit a map to the new vectors on.
-        force: Use a map even if it was fitted on items unlike those that it carries.
+        force: Use a map even if it was fitted on too few items, or on unlike ones.
         old_model: Python only: the index's encoder, if that is a module, which is not stored.
         text_column: A table's column of texts.
     """

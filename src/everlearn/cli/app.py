@@ -34,7 +34,7 @@ add_command(app, learning.report, display.reported)
 add_command(app, features.evaluate, display.evaluated, "train", "test")
 add_command(app, features.boost, display.boosted, "out")
 add_command(app, features.embed, display.embedded, "out")
-add_command(app, features.export, display.exported, "out")
+add_command(app, features.export, index_display.exported, "out")
 add_command(app, features.segment, display.segmented, "examples", "out")
 
 add_command(app, indexes.index, index_display.added, "out")

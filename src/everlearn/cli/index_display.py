@@ -4,6 +4,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
+from everlearn.cli import display
 from everlearn.cli.display import plain
 
 LONGEST_TEXT = 100
@@ -88,6 +89,14 @@ def clustered(result: Any) -> None:
         f"Suggested count: {result.suggested_count}. Name one with: everlearn relabel INDEX NAME "
         "--cluster NUMBER"
     )
+
+
+def exported(result: Any) -> None:
+    if not hasattr(result, "labels"):
+        display.exported(result)
+        return
+    print(f"onnxruntime agrees with classify on {result.checked} items.")
+    print(f"Saved {result.out}: a classifier of {len(result.labels):,} labels.")
 
 
 def relabelled(result: Any) -> None:

@@ -72,11 +72,12 @@ class WholeEncoder(nn.Module):
 
 
 def trace(module: nn.Module, example: dict[str, Tensor], outputs: list[str]) -> Any:
-    """Export a module whose inputs may have any batch size and, if they are N×L, any length."""
+    """Export a module whose inputs may have any batch size, and any length or size of raw image."""
     require("onnx", "onnx", "onnxscript")
     logging.getLogger("torch.onnx").setLevel("ERROR")
     free = torch.export.Dim.AUTO
-    shapes = [{0: "batch"} | ({1: free} if t.ndim == 2 else {}) for t in example.values()]
+    axes = [(1, 2) if t.dtype == torch.uint8 else (1,) * (t.ndim == 2) for t in example.values()]
+    shapes = [{0: "batch"} | dict.fromkeys(own, free) for own in axes]
     try:
         with warnings.catch_warnings(action="ignore"):
             program: Any = torch.onnx.export(

@@ -46,9 +46,8 @@ def new_state(index: Path, encoder: Encoder) -> Vectors:
     )
     vectors = Vectors(index, state)
     snapshot.save_encoder(encoder, vectors.encoder_folder)
-    if (
-        encoder.network.is_storable
-    ):  # a copy that lacked a file would otherwise fail only at a query
+    if encoder.network.is_storable:
+        # A copy that lacked a file would otherwise fail only at a query.
         check_encoder(state, snapshot.open_encoder(vectors.encoder_folder), "The model's copy")
     return vectors
 

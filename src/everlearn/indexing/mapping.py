@@ -15,6 +15,7 @@ PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
 NEIGHBOURS = 10
 PROBES = 120
 FARTHEST_BY_SPREAD, FARTHEST_BY_SPACING, FARTHEST_OF_FEW = 1.45, 1.35, 3.0
+LEAST_AGREEMENT = 0.7
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,24 @@ def check_alike(known: np.ndarray, lost: np.ndarray, count: int) -> None:
             f"The originals of {count:,} items are gone, and the items at hand are too unlike them "
             "to fit a map on: it would spoil their vectors. Nothing was changed. Upgrade with DATA "
             "of the same kind as those items, or pass --force."
+        )
+
+
+def check_enough(old: np.ndarray, new: np.ndarray, lost: np.ndarray, count: int) -> None:
+    """Refuse a map if those fitted on the two halves of the pairs put `lost` in different places.
+
+    What they disagree on is chance, and it would take the place of what tells the items apart.
+    """
+    halves = np.array_split(np.random.default_rng(0).permutation(len(old)), 2)
+    first, second = (fit_map(old[half], new[half], "euclidean")[0](lost) for half in halves)
+    variance = first.var(0) + second.var(0) if len(lost) >= FEWEST_PAIRS else 2 * new.var(0)
+    agreement = 1 - np.square(first - second).mean(0).sum() / max(variance.sum(), 1e-12)
+    if agreement < LEAST_AGREEMENT:
+        raise EverlearnError(
+            f"The originals of {count:,} items are gone, and the {len(old):,} items at hand are "
+            f"too few to fit a map on: maps from their two halves agree on {max(agreement, 0):.0%} "
+            f"of the lost items' variance, not {LEAST_AGREEMENT:.0%}. Nothing was changed. "
+            "Upgrade with more DATA, best thousands of items, or pass --force."
         )
 
 

@@ -17,7 +17,7 @@ from everlearn.encoders.encoder import Encoder
 from everlearn.encoders.loading import Model
 from everlearn.errors import EverlearnError
 from everlearn.indexing.embedding import Part, embed_in_parts, embed_whole, encoder_of
-from everlearn.indexing.mapping import FEWEST_PAIRS, Quality, check_alike, fit_map
+from everlearn.indexing.mapping import FEWEST_PAIRS, Quality, check_alike, check_enough, fit_map
 from everlearn.indexing.originals import originals_of, surviving
 from everlearn.indexing.results import MoveResult
 from everlearn.indexing.states import GONE, MAPPED, TRUE, Vectors, in_parts, sample
@@ -163,7 +163,9 @@ class Move:
                 "that is like them; thousands of items are best. Nothing was changed."
             )
         if not self.is_forced:
-            check_alike(before, old.values[rows[sample(places, MOST_PAIRS)]], lost)
+            carried = old.values[rows[sample(places, MOST_PAIRS)]]
+            check_alike(before, carried, lost)
+            check_enough(before, after, carried, lost)
         mapping, quality = fit_map(before, after, self.target.state.metric)
         # Mapped features spare a later change of the projection from needing DATA again.
         is_whole = np.isfinite(features).all(1) & bool(features.shape[1])

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 GONE, MAPPED, TRUE = 0, 1, 2
 """What a row holds: nothing, a vector mapped from another encoder's, or the encoder's own."""
 ROWS_AT_ONCE = 2**15
+GRAPH = "graph.safetensors"
 
 
 def new_name() -> str:
@@ -68,7 +69,7 @@ class Vectors:
             "kinds": (np.dtype("u1"), ()),  # written last, since it vouches for the others
         }
         self.contents, self.values, self.features, self.kinds = map(self._mapped, self._layout)
-        self.graph_file = self.folder / "graph.safetensors"
+        self.graph_file = self.folder / GRAPH
         self.partitions_folder = self.folder / f"partitions-{state.partitioned}"
         self.partitions = Partitions(self.partitions_folder) if state.partitioned else None
 

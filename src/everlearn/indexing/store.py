@@ -14,13 +14,25 @@ import numpy as np
 
 from everlearn import storage
 from everlearn.errors import EverlearnError
-from everlearn.indexing.approximate import needs_partitions, write_partitions
+from everlearn.indexing.approximate import CODES, TABLES, needs_partitions, write_partitions
 from everlearn.indexing.database import DATABASE, SCHEMA, Database, connected, unusable
-from everlearn.indexing.states import GONE, State, Vectors
+from everlearn.indexing.states import GONE, GRAPH, State, Vectors
 from everlearn.storage import Format
 
+NAME = "[0-9a-f]" * 12
+ENCODER_FILES = ("encoder.json", "boosted.json", "tokenizer.json", "*.safetensors")
+VECTOR_FILES = ("contents", "values", "features", "kinds", GRAPH)
+STATE_FILES = (
+    *(f"{folder}/{file}" for folder in ("encoder", "network", "boosted") for file in ENCODER_FILES),
+    *(f"{NAME}/{file}" for file in VECTOR_FILES),
+    *(f"{NAME}/partitions-*/{file}" for file in (CODES, TABLES)),
+    *("items.lance", "__manifest", "clusters.safetensors"),  # version 1, as are network and boosted
+)
 INDEX_FORMAT = Format(
-    "everlearn index", "index.json", version=2, entries=("states", DATABASE, f"{DATABASE}-journal")
+    "everlearn index",
+    "index.json",
+    version=2,
+    entries=(DATABASE, f"{DATABASE}-journal", *(f"states/{NAME}/{file}" for file in STATE_FILES)),
 )
 MOST_WASTE = 0.2
 """The share of a state's rows that may be erased ones."""

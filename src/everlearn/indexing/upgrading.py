@@ -1,5 +1,7 @@
 """Move an index to another encoder, and back."""
 
+from typing import Any
+
 from everlearn.data.columns import Columns
 from everlearn.data.dataset import warn_of_skipped
 from everlearn.data.opening import Data, open_data
@@ -37,7 +39,10 @@ def upgrade(
     dataset = (
         None if data is None else open_data(data, encoder.modality, columns).sample(MOST_PAIRS)
     )
-    if value_range := _pixel_range(current):
+    # What the index fixed about reading its items stays, so that kept features stay valid.
+    reading = _reading_of(current)
+    encoder = load(encoder, truncate=bool(reading.get("truncate")))
+    if value_range := reading.get("value_range"):
         encoder = _with_pixel_range(encoder, value_range)
     elif examples := surviving(store, sample(store.contents(), FITTING_SAMPLE)) or dataset:
         encoder = encoder.fitted_to(examples)
@@ -57,11 +62,12 @@ def upgrade(
     return move
 
 
-def _pixel_range(state: Vectors) -> list[float] | None:
-    """What the index fixed for its deep images. It stays, so that kept features stay valid."""
+def _reading_of(state: Vectors) -> dict[str, Any]:
     if not BOOSTED_FORMAT.holds(state.encoder_folder):
-        return None
-    return (Boosted.read(state.encoder_folder).preprocessing or {}).get("value_range")
+        return {}
+    saved = Boosted.read(state.encoder_folder)
+    # Version 1 always truncated, which was not its user's choice.
+    return (saved.preprocessing or {}) | ({"truncate": False} if saved.former_identity else {})
 
 
 def _with_pixel_range(encoder: Encoder, value_range: list[float]) -> Encoder:
