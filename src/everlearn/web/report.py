@@ -8,21 +8,24 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from everlearn.settings import Settings
-from everlearn.web.charts import Curve, data_url, embedding_map, line_chart
+from everlearn.settings import CLOSED_FORM, Settings
+from everlearn.web.charts import Chart, Curve, data_url, embedding_map, line_chart
+from everlearn.web.headlines import Headline, Version, headlines, tone_of
 from everlearn.web.pages import render
 
 
 @dataclass(frozen=True)
-class Thumbnail:
-    image: Image.Image
+class Example:
+    """An item as the report shows it: a small picture, the start of a text, or a clip's name."""
+
+    content: Image.Image | str
     label: str | None
 
     @property
     def url(self) -> str:
         buffer = io.BytesIO()
         # A fresh image, so that no metadata of the user's file travels with the page.
-        Image.fromarray(np.asarray(self.image)).save(buffer, "WEBP", quality=90)
+        Image.fromarray(np.asarray(self.content)).save(buffer, "WEBP", quality=90)
         return data_url("image/webp", buffer.getvalue())
 
 
@@ -30,10 +33,10 @@ class Thumbnail:
 class Gallery:
     vectors: np.ndarray
     labels: list[str | None]
-    strips: list[list[Thumbnail]]
+    strips: list[list[Example]]
     """A query, then its neighbours."""
 
-    def map(self) -> str | None:
+    def map(self) -> Chart | None:
         return embedding_map(self.vectors, self.labels)
 
 
@@ -43,7 +46,8 @@ class RunView:
     settings: Settings
     settings_text: str
     finished: bool
-    versions: list[dict[str, Any]]
+    versions: list[Version]
+    default_version: int
     metrics: list[dict[str, Any]]
     scores: dict[str, Any] | None
     gallery: Gallery | None
@@ -57,6 +61,13 @@ class RunView:
             zip(self.scores["versions"], self.scores["accuracy_matrix"], strict=True)
         )
 
+    def means(self) -> dict[int, float]:
+        return {version: float(np.mean(row)) for version, row in self.rows().items()}
+
+    def headlines(self) -> list[Headline]:
+        last_scored = max(self.means(), default=0)
+        return headlines(self.means(), [v for v in self.versions if v["version"] > last_scored])
+
     def curve(self, values: Sequence[float]) -> Curve:
         """`values` against the steps of the whole run, with a gap between versions."""
         lengths = {line["version"]: line["step"] for line in self.metrics}
@@ -68,7 +79,7 @@ class RunView:
         ]
         return with_gaps[0], with_gaps[1]
 
-    def loss_chart(self) -> str:
+    def loss_chart(self) -> Chart:
         names = dict.fromkeys(name for line in self.metrics for name in line["terms"])
         curves = {
             name: self.curve([line["terms"].get(name, np.nan) for line in self.metrics])
@@ -78,20 +89,25 @@ class RunView:
 
 
 def render_report(runs: Sequence[RunView]) -> str:
-    matrices = {run.name: run.rows() for run in runs if run.scores}
     accuracy: dict[str, Curve] = {
-        name: (list(rows), [float(np.mean(row)) for row in rows.values()])
-        for name, rows in matrices.items()
-        if len(rows) > 1
+        run.name: (list(means), list(means.values()))
+        for run in runs
+        if len(means := run.means()) > 1
     }
-    ranks = {run.name: run.curve([line["effective_rank"] for line in run.metrics]) for run in runs}
-    cells = [cell for rows in matrices.values() for row in rows.values() for cell in row]
+    variety = {
+        run.name: run.curve([line["effective_rank"] for line in run.metrics])
+        for run in runs
+        if run.metrics
+    }
+    cells = [cell for run in runs for row in run.rows().values() for cell in row]
     low, high = min(cells, default=0), max(cells, default=0)
     return render(
         "report.html",
         runs=runs,
+        tone_of=tone_of,
+        CLOSED_FORM=CLOSED_FORM,
         shade=lambda cell: (cell - low) / ((high - low) or 1),
         accuracy_chart=accuracy
         and line_chart(accuracy, "version", "average accuracy, %", dots=True),
-        rank_chart=line_chart(ranks, "step", "effective rank"),
+        variety_chart=variety and line_chart(variety, "step", "directions in a batch"),
     )

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 import yaml
-from PIL import ImageOps
+from PIL import Image, ImageOps
 
 from everlearn import storage
 from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Reader, concatenate
 from everlearn.data.images import decode_image
 from everlearn.data.opening import Data, open_data
+from everlearn.data.texts import decode_text
 from everlearn.encoders.loading import load
 from everlearn.encoders.versions import standing
 from everlearn.errors import EverlearnError
@@ -25,11 +26,13 @@ from everlearn.runs.plan import Plan
 from everlearn.runs.results import experiment_result, train_result
 from everlearn.runs.sweeps import SWEEP_FORMAT
 from everlearn.storage import PathLike, as_path
-from everlearn.web.report import Gallery, RunView, Thumbnail, render_report
+from everlearn.web.headlines import Version
+from everlearn.web.report import Example, Gallery, RunView, render_report
 
 SAMPLE = 1500
 QUERIES, NEIGHBOURS = 8, 7
-THUMBNAIL_SIDE = 96
+TEXT_QUERIES, TEXT_NEIGHBOURS = 6, 3
+THUMBNAIL_SIDE, LONGEST_TEXT = 96, 200
 
 
 def write_report(
@@ -45,13 +48,19 @@ def write_report(
     ]
     path = folders[0] / "report.html" if out is None else as_path(out)
     storage.check_output(path, overwrite or out is None)
-    shown = None if data is None else open_data(data, split="test")
     names = [run.path.resolve().name for run in opened]
     if len(set(names)) < len(names):
         names = [str(run.path) for run in opened]
     opening = cache(open_data)  # a sweep's runs share their data
+    given = cache(lambda modality: open_data(data, modality, split="test"))
     views = [
-        _view(run, name, shown or _recorded_data(run.plan, opening))
+        _view(
+            run,
+            name,
+            _recorded_data(run.plan, opening)
+            if data is None
+            else given(run.plan.requested.modality),
+        )
         for run, name in zip(opened, names, strict=True)
     ]
     storage.write_text(path, render_report(views))
@@ -65,8 +74,9 @@ def _runs_of(sweep: Path) -> list[Path]:
 def _view(run: RunFolder, name: str, shown: Dataset | None) -> RunView:
     plan, metrics = run.plan, [line for line in run.metrics() if "terms" in line]
     scored = plan.experiment and run.scores_path(plan.experiment.versions).exists()
-    versions = [
-        {**vars(train_result(run, n, n, (plan, metrics))), "task": plan.tasks[n - 1]}
+    versions: list[Version] = [
+        vars(train_result(run, n, n, (plan, metrics)))
+        | {"task": plan.tasks[n - 1], "parent": run.parent_of(n)}
         for n in run.versions
         if (run.version_folder(n) / SUMMARY).exists()
     ]
@@ -80,6 +90,7 @@ def _view(run: RunFolder, name: str, shown: Dataset | None) -> RunView:
         settings_text=text,
         finished=run.is_finished(plan),
         versions=versions,
+        default_version=run.default_version,
         metrics=metrics,
         scores=vars(experiment_result(run)) if scored else None,
         gallery=_gallery(run, shown) if shown and run.newest else None,
@@ -87,39 +98,47 @@ def _view(run: RunFolder, name: str, shown: Dataset | None) -> RunView:
 
 
 def _recorded_data(plan: Plan, opening: Callable[..., Dataset]) -> Dataset | None:
-    places = [(task.location, task.label_column) for task in plan.tasks]
+    places = [(task.location, Columns(task.text_column, task.label_column)) for task in plan.tasks]
     if plan.experiment:
         places[: plan.experiment.versions] = [(plan.experiment.test_location, places[0][1])]
     parts = []
-    for place, column in dict(places).items():
+    for place, columns in dict(places).items():
         try:
-            parts += [opening(place, "image", Columns(label=column), "test")] if place else []
+            parts += [opening(place, plan.requested.modality, columns, "test")] if place else []
         except EverlearnError as error:
-            log.info(f"The report shows no images of {place}: {error}")
+            log.info(f"The report shows no items of {place}: {error}")
     return concatenate(parts, "the run's data") if parts else None
 
 
 def _gallery(run: RunFolder, shown: Dataset) -> Gallery:
-    sample = shown.sample(SAMPLE)
-    embedded = load(run.path).embed_all(sample)
+    sample, encoder = shown.sample(SAMPLE), load(run.path)
+    embedded = encoder.embed_all(sample)
     sample, vectors = sample.select(embedded.rows), torch.as_tensor(embedded.vectors)
-    # Random images, with as many different labels as there are.
+    is_image = encoder.modality == "image"
+    count, k = (QUERIES, NEIGHBOURS) if is_image else (TEXT_QUERIES, TEXT_NEIGHBOURS)
+    # Random items, with as many different labels as there are.
     shuffled = np.random.default_rng(0).permutation(len(sample)).tolist()
     distinct = {sample.labels[row]: row for row in shuffled}.values()
-    queries = list(dict.fromkeys([*distinct, *shuffled]))[:QUERIES]
-    neighbours = nearest_others(vectors, NEIGHBOURS)[1]
+    queries = list(dict.fromkeys([*distinct, *shuffled]))[:count]
+    neighbours = nearest_others(vectors, k)[1]
     strips = [[query, *neighbours[query].tolist()] for query in queries]
-
-    def thumbnail(item: Any) -> Any:
-        image = decode_image(item, THUMBNAIL_SIDE)
-        return ImageOps.fit(image, (min(THUMBNAIL_SIDE, *image.size),) * 2)
-
     needed = sorted({row for strip in strips for row in strip})
-    pictures = {needed[at]: picture for at, picture in Reader(sample.select(needed), thumbnail)}
+    contents: dict[int, Image.Image | str] = {row: Path(sample.ids[row]).name for row in needed}
+    if encoder.modality != "audio":
+        reader = Reader(sample.select(needed), _thumbnail if is_image else _excerpt)
+        contents = {needed[at]: content for at, content in reader}
     return Gallery(
         vectors=vectors.numpy(),
         labels=list(sample.labels),
-        strips=[
-            [Thumbnail(pictures[row], sample.labels[row]) for row in strip] for strip in strips
-        ],
+        strips=[[Example(contents[row], sample.labels[row]) for row in strip] for strip in strips],
     )
+
+
+def _thumbnail(item: Any) -> Any:
+    image = decode_image(item, THUMBNAIL_SIDE)
+    return ImageOps.fit(image, (min(THUMBNAIL_SIDE, *image.size),) * 2)
+
+
+def _excerpt(item: Any) -> str:
+    text = decode_text(item)
+    return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + "…"
