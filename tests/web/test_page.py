@@ -140,6 +140,8 @@ def test_saving_one_groups_name_keeps_the_others(page, visit, pictures):
     page.click("text=2 labels not saved")
     assert [box.input_value() for box in page.locator("#drafts input").all()] == ["one", "two"]
     assert set(labels(pictures).values()) == {"three"}
+    page.get_by_text("Discard").first.click()
+    expect(page.locator("#unsaved")).to_contain_text("1 label not saved")
 
 
 def test_a_label_that_was_not_saved_says_so_and_enter_tries_again(page, visit, pictures):

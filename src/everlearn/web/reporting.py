@@ -52,16 +52,11 @@ def write_report(
     if len(set(names)) < len(names):
         names = [str(run.path) for run in opened]
     opening = cache(open_data)  # a sweep's runs share their data
-    given = cache(lambda modality: open_data(data, modality, split="test"))
+    modalities = [run.plan.requested.modality for run in opened]
+    given = {} if data is None else {m: open_data(data, m, split="test") for m in set(modalities)}
     views = [
-        _view(
-            run,
-            name,
-            _recorded_data(run.plan, opening)
-            if data is None
-            else given(run.plan.requested.modality),
-        )
-        for run, name in zip(opened, names, strict=True)
+        _view(run, name, given.get(modality) or _recorded_data(run.plan, opening))
+        for run, name, modality in zip(opened, names, modalities, strict=True)
     ]
     storage.write_text(path, render_report(views))
     return path

@@ -108,15 +108,18 @@ function showUnsaved() {
 function draftRow([key, { target, name }]) {
   const box = labelBox(target, name, "");
   const row = element("div.draft", {}, element("span", {}, name), box);
+  const keep = async () => {
+    if (await save(key)) row.remove();
+  };
   const discard = () => {
     setDraft(key, null);
     row.remove();
   };
   row.append(
-    element("button.primary", { onclick: () => box.requestSubmit() }, "Save"),
+    element("button.primary", { onclick: keep }, "Save"),
     element("button", { onclick: discard }, "Discard"),
   );
-  $("input", box).onblur = $("input", box).onkeydown = null; // here, only the buttons decide
+  $("input", box).onblur = $("input", box).onkeydown = null; // here, leaving the box changes nothing
   return row;
 }
 

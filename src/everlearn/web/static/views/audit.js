@@ -33,6 +33,9 @@ export function arrive({ kind }) {
 
 async function audit(signal) {
   ({ revision } = index);
+  $("#findings").hidden = $(".all", view).hidden = true;
+  $(".lead", view).textContent = "Checking every item. A large index takes a while.";
+  showCards(view, []);
   const { suspect_labels, duplicates, outliers } = await ask("audit", { signal });
   return {
     suspects: suspect_labels.map(({ id, suggested }) => ({ id, suggested })),
@@ -44,7 +47,6 @@ async function audit(signal) {
 }
 
 export async function show({ kind, offset = 0 }, signal) {
-  $("#findings").hidden = !findings;
   findings ??= await audit(signal);
   kind ??= Object.keys(KINDS).find((name) => findings[name].length) ?? "suspects";
   const page = new Map(

@@ -35,6 +35,8 @@ function pick(ids) {
 
 export function arrive() {
   picked = [];
+  $("h2", view).textContent = "Drawing the map…";
+  showCards(view, []);
 }
 
 export async function show({ offset = 0 }, signal) {

@@ -10,6 +10,8 @@ let batch;
 
 export function arrive() {
   batch = null;
+  $("h2", view).textContent = "Choosing items…";
+  showCards(view, []);
 }
 
 export async function show(place, signal) {
