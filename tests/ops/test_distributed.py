@@ -1,5 +1,6 @@
 """Two gloo processes. Starting them is slow, so one start checks every pair."""
 
+import inspect
 import json
 import os
 import signal
@@ -17,7 +18,7 @@ from helpers import TINY, command, make_trainer, stored, tiny
 import everlearn
 from everlearn import EverlearnError
 from everlearn.methods import METHODS
-from everlearn.ops.distributed import ranks
+from everlearn.ops.distributed import batches, ranks
 from everlearn.ops.distributed.batches import all_reduce_mean, shard
 from everlearn.runs.folder import RunFolder
 from everlearn.strategies import STRATEGIES
@@ -126,3 +127,36 @@ def test_a_killed_process_leaves_a_run_that_torchrun_resumes(tmp_path, photos):
 def test_too_many_devices(tmp_path, photos):
     with pytest.raises(EverlearnError, match="--devices must be"):
         everlearn.train(photos, tmp_path / "run", settings=TINY, devices=0)
+
+
+def test_nccl_gets_torchs_batch_norm_and_frozen_statistics_stay(monkeypatch):
+    def apply(*arguments):
+        calls.append(signature.bind(None, *arguments).arguments)
+        return arguments[0]
+
+    calls, signature = [], inspect.signature(batches.SyncBatchNorm.forward)
+    monkeypatch.setattr(batches.SyncBatchNorm, "apply", apply)
+    monkeypatch.setattr(batches, "has_nccl", lambda device: True)
+    monkeypatch.setattr(batches, "active_ranks", lambda: 2)
+    norm, maps = torch.nn.BatchNorm2d(3, eps=0.01, momentum=0.3), torch.rand(2, 3, 4, 4)
+    with batches.whole_batch_statistics():
+        norm(maps)
+        norm.eval()(maps)
+    (given,) = calls
+    for name in ("weight", "bias", "running_mean", "running_var", "eps", "momentum"):
+        assert given[name] is getattr(norm, name)
+    assert given["world_size"] == 2
+
+
+@pytest.mark.parametrize(("is_built", "backend"), [(True, "cpu:gloo,cuda:nccl"), (False, "gloo")])
+def test_gpus_without_nccl_get_gloo(monkeypatch, is_built, backend):
+    def refuse(backend, *_, **__):
+        raise LookupError(backend)
+
+    monkeypatch.setattr(ranks, "choose_device", lambda: torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
+    monkeypatch.setattr(ranks.dist, "is_nccl_available", lambda: is_built)
+    monkeypatch.setattr(ranks.dist, "init_process_group", refuse)
+    with pytest.raises(LookupError, match=f"^{backend}$"), ranks._joined(ranks.Place(0, 0, 2, "")):
+        pass

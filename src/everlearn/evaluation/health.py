@@ -21,7 +21,7 @@ class Health:
 
 
 def measure_health(vectors: Tensor) -> Health:
-    unit = F.normalize(vectors.detach().double().nan_to_num(0, 0, 0))
+    unit = F.normalize(vectors.detach().cpu().double().nan_to_num(0, 0, 0))
     centred = unit - unit.mean(0)
     gram = centred @ centred.T if len(unit) < unit.shape[1] else centred.T @ centred
     spread = float((gram.trace() / len(unit)).sqrt())

@@ -79,6 +79,11 @@ class GradientFeatures(nn.Module):
         self, samples: list[np.ndarray], contents: list[Any], names: Sequence[str]
     ) -> dict[str, np.ndarray]:
         """Each named gradient or pooling. Those that need no views share one pass."""
+        return self.runtime.within_memory(lambda: self._in_batches(samples, contents, names))
+
+    def _in_batches(
+        self, samples: list[np.ndarray], contents: list[Any], names: Sequence[str]
+    ) -> dict[str, np.ndarray]:
         poolings = [name for name in names if name not in self.objectives]
         found: dict[str, list[tuple[list[int], Tensor]]] = {name: [] for name in names}
         for batch in self.inputs.batches(samples, self.runtime.batch_scale):

@@ -21,6 +21,9 @@ class Axes:
 
 
 def principal_axes(vectors: Tensor, count: int, exact: bool = True) -> Axes:
+    if vectors.is_mps:  # not every supported torch has these decompositions there
+        axes = principal_axes(vectors.cpu(), count, exact)
+        return Axes(*(part.to(vectors.device) for part in vars(axes).values()))
     mean = vectors.mean(0)
     centred = vectors - mean
     rows, width = centred.shape

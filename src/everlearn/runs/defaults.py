@@ -41,6 +41,7 @@ from everlearn.settings import (
 )
 from everlearn.storage import PathLike
 from everlearn.strategies import STRATEGIES
+from everlearn.training.footprint import batch_that_fits
 from everlearn.training.learner import preprocessing_of
 
 PACKAGED = {
@@ -317,6 +318,7 @@ def for_task(layers: Layers, images: int, device: torch.device) -> Layers:
     assert settings.backbone
     batch = next((size for size in (256, 128, 64) if size * LEAST_STEPS_PER_EPOCH <= images), 32)
     batch = min(batch, backbone_recipe(settings.backbone).largest_default_batch)
+    batch = batch_that_fits(batch, settings.views.size or settings.image_size, device)
     to_see = IMAGES_TO_SEE[kind]
     if is_pretrained(settings.backbone):
         batch = min(batch, ADAPTING_BATCH[kind])

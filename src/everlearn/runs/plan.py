@@ -47,6 +47,8 @@ class Task(Section):
     images: int
     skipped: list[Skipped]
     settings: Settings
+    batch_may_shrink: bool = False
+    """Whether the batch size is a default, which is halved if memory runs out."""
 
     @property
     def epochs(self) -> int:
@@ -220,6 +222,7 @@ class Proposal:
                 images=count,
                 skipped=[] if number else unread,
                 settings=layers.settings,
+                batch_may_shrink=self.layers.settings.batch_size is None,
             )
             for number, (name, count, layers) in enumerate(self._sized(readable))
         ]

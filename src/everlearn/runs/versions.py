@@ -33,7 +33,7 @@ from everlearn.runs.scoring import probe_rows, score_version
 from everlearn.runs.staging import Staged
 from everlearn.settings import CLOSED_FORM
 from everlearn.training.learner import Learner
-from everlearn.training.loop import Checkpoint, Forecast, fit
+from everlearn.training.loop import Forecast, fit
 from everlearn.training.trainer import Trainer
 
 PROBE_STREAM = 2**20  # added to the task, so that the online probe has draws of its own
@@ -172,12 +172,22 @@ class _Job:
                 f"({settings.backbone}, {task.epochs} epochs, batch "
                 f"{task.batch_size}), on {loader.source.device.type}{times}."
             )
-            trainer, path = Trainer(learner, loader, settings), run.checkpoint_path(version)
-            start = Checkpoint.read(path) if path.exists() else Checkpoint(0, 0, trainer.snapshot())
-            with run.metrics_log(version, start.step, settings.tensorboard) as log_line:
-                seconds = fit(trainer, start, path, log_line, self.forecast)
+            seconds = fit(
+                Trainer(learner, loader, settings),
+                run.checkpoint_path(version),
+                partial(run.metrics_log, version, tensorboard=settings.tensorboard),
+                self.forecast,
+                self._store_batch_size if task.batch_may_shrink else None,
+            )
         learner.strategy.end_task(learner.method, loader)
         return seconds
+
+    def _store_batch_size(self, size: int) -> None:
+        plan = self.run.plan
+        task = plan.tasks[self.version - 1]
+        settings = task.settings.model_copy(update={"batch_size": size})
+        plan.tasks[self.version - 1] = task.model_copy(update={"settings": settings})
+        self.run.write_plan(plan)
 
     def _loader(self, learner: Learner) -> Loader:
         task, staged = self.plan.tasks[self.version - 1], Staged.open(self.run.pending / "train")

@@ -50,9 +50,8 @@ class PatchTokens:
     def patches(self, tokens: Tensor) -> Tensor:
         return F.normalize(tokens[:, -(self.side**2) :], dim=2, eps=LEAST_NORM)
 
-    @torch.no_grad()
     def _tokens(self, samples: Sequence[np.ndarray]) -> Tensor:
-        return self.runtime.tokens(np.stack(samples))
+        return self.runtime.embed_tokens(np.stack(samples))
 
 
 class PatchGradients:

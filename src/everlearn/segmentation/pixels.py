@@ -28,8 +28,8 @@ def interleaved(scores: Tensor, shifted: Tensor) -> Tensor:
 def follow_edges(scores: Tensor, pixels: np.ndarray) -> Tensor:
     """Let scores spread between nearby cells of like colour (Araslanov and Roth 2020)."""
     side = scores.shape[-1]
-    colours = torch.from_numpy(pixels).to(scores.device).permute(2, 0, 1) / 255
-    colours = F.interpolate(colours[None], side, mode="area")[0]
+    colours = torch.from_numpy(pixels).permute(2, 0, 1) / 255  # MPS pools only by whole factors
+    colours = F.interpolate(colours[None], side, mode="area")[0].to(scores.device)
     distances = torch.stack([(near - colours).abs().mean(0) for near in _shifted(colours)])
     weights = (-distances / (SOFTNESS * distances.mean(0) + 1e-4)).softmax(0)
     for _ in range(ROUNDS):

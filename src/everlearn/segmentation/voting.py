@@ -58,7 +58,8 @@ class Voter:
 def _half_whitening(keys: Tensor) -> tuple[Tensor, Tensor]:
     sample = keys[:: max(1, len(keys) // WHITENING_SAMPLE)]
     centred = sample - (mean := sample.mean(0))
-    variances, axes = torch.linalg.eigh(centred.T @ centred)
+    scatter = (centred.T @ centred).cpu()  # MPS may have no eigh
+    variances, axes = (part.to(keys.device) for part in torch.linalg.eigh(scatter))
     return mean, axes * (variances.clamp(min=0) + 0.01 * variances.mean() + 1e-12) ** -0.25
 
 

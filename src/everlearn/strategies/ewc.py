@@ -15,6 +15,7 @@ from everlearn.settings import Count, NonNegative, Probability, Section
 from everlearn.strategies.base import STRATEGIES, Strategy
 
 LATE_EPOCH = 10**6
+LOSS_SCALE = 128  # or small gradients would vanish in float16
 
 
 def trainable(method: Method) -> list[Tensor]:
@@ -60,8 +61,8 @@ class EWC(Strategy):
                 seeded(loader.seed, step, device=device),
                 mixed_precision(device, method.backbone.precision(device)),
             ):
-                loss = total(method.loss(batch, method(batch.views)))
+                loss = LOSS_SCALE * total(method.loss(batch, method(batch.views)))
             gradients = torch.autograd.grad(loss, trainable(method), materialize_grads=True)
-            squares = all_reduce_mean(flat(gradients)).square().nan_to_num(0, 0)
+            squares = all_reduce_mean(flat(gradients) / LOSS_SCALE).square().nan_to_num(0, 0)
             self.importance += squares / self.options.batches
         method.load_state_dict(before)  # those passes moved BatchNorm's statistics

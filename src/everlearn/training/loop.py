@@ -2,23 +2,28 @@
 
 Steps run in windows, and results are read back only between windows. If a step was not finite,
 its window is run again from a snapshot without it. That protects every piece of state, whatever
-the method, and costs a healthy step nothing.
+the method, and costs a healthy step nothing. When memory runs out, training goes on from the same
+snapshot with half the batch.
 """
 
+import gc
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 
-from everlearn.errors import Diverged, EverlearnError
+from everlearn.errors import Diverged, EverlearnError, is_out_of_memory
 from everlearn.evaluation.health import collapse_message, measure_health
-from everlearn.ops.distributed.batches import all_reduce_mean
-from everlearn.ops.distributed.ranks import broadcast, is_rank_zero
+from everlearn.modalities.loader import Loader
+from everlearn.ops.distributed.batches import all_reduce_mean, shardable
+from everlearn.ops.distributed.ranks import active_ranks, broadcast, is_rank_zero
 from everlearn.progress import duration, log, progress
 from everlearn.storage import read_tensors, write_tensors
+from everlearn.training.footprint import SMALLEST_BATCH
 from everlearn.training.trainer import Trainer
 
 WINDOW, FIRST_WINDOW = 20, 5
@@ -39,10 +44,19 @@ class Checkpoint:
     step: int
     seconds: float
     state: dict[str, torch.Tensor]
+    batch_size: int = 0
+    """That of the steps counted. 0 if it is the task's own."""
+
+    def for_loader(self, loader: Loader) -> Self:
+        """The same place in the same epoch, counted in the loader's batches."""
+        size = self.batch_size or loader.batch_size
+        epoch, place = divmod(self.step, len(loader.rows) // size)
+        step = epoch * loader.steps_per_epoch + place * size // loader.batch_size
+        return replace(self, step=step, batch_size=loader.batch_size)
 
     def write(self, path: Path) -> None:
         if is_rank_zero():
-            place = torch.tensor([self.step, self.seconds], dtype=torch.float64)
+            place = torch.tensor([self.step, self.seconds, self.batch_size], dtype=torch.float64)
             write_tensors(path, {"place": place, **self.state})
 
     @classmethod
@@ -54,8 +68,8 @@ class Checkpoint:
                 f"The checkpoint {path} is damaged. Delete it and resume: that version will "
                 "start again, and earlier ones are not affected."
             ) from error
-        step, seconds = state.pop("place").tolist()
-        return cls(int(step), seconds, state)
+        step, seconds, *batch_size = state.pop("place").tolist()
+        return cls(int(step), seconds, state, *map(int, batch_size))
 
 
 @dataclass
@@ -84,10 +98,52 @@ class Forecast:
 
 
 def fit(
-    trainer: Trainer, good: Checkpoint, path: Path, log_line: Callable, forecast: Forecast
+    trainer: Trainer,
+    path: Path,
+    open_log: Callable[[int], AbstractContextManager[Callable]],
+    forecast: Forecast,
+    store_batch_size: Callable[[int], None] | None,
 ) -> float:
-    """Train from `good` to the end, with checkpoints at `path`. Return the seconds spent."""
-    trainer.restore(good.state)
+    """Train to the end, from the checkpoint at `path` if there is one. Return the seconds spent.
+
+    `open_log` takes the first step. Without `store_batch_size`, the batch may not shrink.
+    """
+    while True:
+        good = Checkpoint.read(path) if path.exists() else Checkpoint(0, 0, trainer.snapshot())
+        good = good.for_loader(trainer.loader)
+        try:
+            with open_log(good.step) as log_line:
+                return _fit_from(good, trainer, path, log_line, forecast)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        gc.collect()  # the failed step's activations
+        _halve_batch(trainer, store_batch_size)
+        forecast.steps_left *= 2
+
+
+def _halve_batch(trainer: Trainer, store_batch_size: Callable[[int], None] | None) -> None:
+    size = trainer.loader.batch_size
+    cause = f"Out of memory with a batch of {size}."
+    if store_batch_size is None or size // 2 < max(SMALLEST_BATCH, active_ranks()):
+        remedy = "a smaller model or --image-size" if store_batch_size else "a lower --batch-size"
+        raise EverlearnError(
+            f"{cause} The work so far is kept. Go on with 'everlearn resume' where there is more "
+            f"memory, or start again with {remedy}."
+        )
+    half = shardable(size // 2)
+    if is_rank_zero():
+        store_batch_size(half)
+    if active_ranks() > 1:  # the others are waiting inside the step that failed
+        advice = f"goes on with {half}" if is_rank_zero() else "needs more memory or processes"
+        raise EverlearnError(f"{cause} The work so far is kept: 'everlearn resume' {advice}.")
+    log.warning(f"{cause} Going on with {half}.")
+    trainer.shrink_batch(half)
+
+
+def _fit_from(
+    good: Checkpoint, trainer: Trainer, path: Path, log_line: Callable, forecast: Forecast
+) -> float:
     forecast.steps_left -= good.step
     batch_size, saved_at = trainer.loader.batch_size, time.monotonic()
     bad_steps: list[int] = []
@@ -101,6 +157,7 @@ def fit(
             forecast.count_step()
 
         try:
+            trainer.restore(good.state)
             while good.step < trainer.steps:
                 started = time.monotonic()
                 window = range(good.step, min(good.step + length, trainer.steps))
@@ -108,7 +165,7 @@ def fit(
                     record, alarm = _run_window(trainer, window, bad_steps, after_step)
                 except NonFiniteStep as bad:
                     bad_steps.append(bad.step)
-                    _warn_or_stop(bad_steps, window, version)
+                    _warn_or_stop(bad_steps, window, trainer)
                     trainer.restore(good.state)
                     continue
                 if alarm and not warned:
@@ -118,11 +175,11 @@ def fit(
                 seconds = good.seconds + time.monotonic() - started
                 log_line({"version": version, "step": window.stop, "seconds": seconds, **record})
                 length = broadcast(_next_length(window, seconds - good.seconds))
-                good = Checkpoint(window.stop, seconds, state)
+                good = Checkpoint(window.stop, seconds, state, batch_size)
                 if time.monotonic() - saved_at >= trainer.checkpoint_seconds:
                     good.write(path)
                     saved_at = time.monotonic()
-        except (KeyboardInterrupt, Diverged, RuntimeError):  # the last: a process was lost
+        except (KeyboardInterrupt, Diverged, RuntimeError):  # the last: no memory, or a lost rank
             good.write(path)
             raise
     if good.seconds >= trainer.checkpoint_seconds:  # measuring the version may take long too
@@ -175,12 +232,14 @@ def _run_window(
     return record, next((collapse_message(h) for h in (health, projected) if h.collapsed), None)
 
 
-def _warn_or_stop(bad_steps: list[int], window: range, version: int) -> None:
+def _warn_or_stop(bad_steps: list[int], window: range, trainer: Trainer) -> None:
     recent = [step for step in bad_steps if step >= window.start - WINDOW]
     if len(recent) >= min(MOST_BAD_STEPS, window.stop):
         raise Diverged(
-            f"Training of version {version} stopped: {len(recent)} steps near step "
+            f"Training of version {trainer.loader.task} stopped: {len(recent)} steps near step "
             f"{bad_steps[-1]} were not finite. Its last good checkpoint and finished versions are "
             "kept. Start again with a lower rate (--set optimizer.lr=...)."
+            + " Or resume with EVERLEARN_PRECISION=float32."
+            * (trainer.dtype == torch.float16)
         )
     log.warning(f"Step {bad_steps[-1]} was not finite and is left out.")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from everlearn.hardware import choose_dtype
+from everlearn.hardware import choose_dtype, full_range
 from everlearn.models.layers import RateRule, rate_rules
 from everlearn.settings import OptimizerSettings
 
@@ -110,7 +110,7 @@ class Muon(torch.optim.AdamW):
             self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
         momentum = self.state[weight]["momentum_buffer"].lerp_(gradient, 1 - MUON_MOMENTUM)
         ahead = gradient.lerp(momentum, MUON_MOMENTUM).permute(0, 2, 3, 1)  # as it lies in memory
-        matrix = ahead.flatten(1).to(choose_dtype(weight.device))
+        matrix = ahead.flatten(1).to(full_range(choose_dtype(weight.device)))
         rows, columns = matrix.shape
         if rows > columns:
             update = orthogonalised(matrix.T).T * (rows / columns) ** 0.5

@@ -19,6 +19,9 @@ from everlearn.training import optimizers
 from everlearn.training.learner import Learner
 
 MOST_GRAPHS = 64  # of one function: each size of view, with or without each effect, has its own
+# Tasks can be short, so the loss scale starts lower and climbs sooner than torch's own.
+FIRST_SCALE, STEPS_TO_DOUBLE_SCALE = 2.0**12, 200
+SCALER_STATE = ("scale", "_growth_tracker")
 
 
 class _Losses(nn.Module):
@@ -43,12 +46,13 @@ class Trainer:
     def __init__(self, learner: Learner, loader: Loader, settings: Settings) -> None:
         keep_freed_memory()
         self.method, self.strategy, self.probe = learner.method, learner.strategy, learner.probe
-        self.loader, self.settings, self.steps = loader, settings.optimizer, loader.steps
+        self.loader, self.settings = loader, settings.optimizer
         self.checkpoint_seconds = settings.checkpoint_seconds
         self.device = loader.source.device
         self.dtype = self.method.backbone.precision(self.device)
         self.model = learner.train()
         self.optimizer = optimizers.build_optimizer(learner, self.settings)
+        self.scaler = self._new_scaler()
         self._attends = any(ATTENTION.search(name) for name, _ in learner.named_modules())
         losses = _Losses(learner)
         if settings.compile:
@@ -58,6 +62,14 @@ class Trainer:
             losses.compile(dynamic=False, mode=mode)
         self._losses = with_averaged_gradients(losses)
 
+    @property
+    def steps(self) -> int:
+        return self.loader.steps
+
+    def shrink_batch(self, size: int) -> None:
+        for loader in filter(None, (self.loader, self.probe and self.probe.loader)):
+            loader.batch_size = min(loader.batch_size, size)
+
     def learning_rate(self, step: int) -> float:
         loader = self.loader
         return optimizers.learning_rate(
@@ -65,7 +77,7 @@ class Trainer:
         )
 
     def step(self, step: int) -> tuple[Terms, Outputs]:
-        """Train on one batch. No value is read back, so a GPU's queue never drains."""
+        """Train on one batch. Only float16 reads a value back, which drains a GPU's queue."""
         rate = self.learning_rate(step)
         peak = optimizers.peak_rate(self.settings, self.loader.batch_size)
         for group in self.optimizer.param_groups:
@@ -81,28 +93,53 @@ class Trainer:
         ):
             terms, outputs = self._losses(batch, labelled)
         loss = total(terms)
-        loss.backward()
-        self.optimizer.step()
+        terms |= {"loss": loss, "gradient_norm": self._descend(loss)}
         self.method.after_step(step / self.steps)
         self.strategy.after_step()
-
-        gradients = [weight.grad for weight in self.model.parameters() if weight.grad is not None]
-        terms |= {"loss": loss, "gradient_norm": nn.utils.get_total_norm(gradients)}
-        self.optimizer.zero_grad()
         return {name: value.detach() for name, value in terms.items()}, outputs
+
+    def _descend(self, loss: Tensor) -> Tensor:
+        """Step the optimiser. Return the gradient's norm, or 0 if the loss scale was too high."""
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
+        gradients = [weight.grad for weight in self.model.parameters() if weight.grad is not None]
+        norm = nn.utils.get_total_norm(gradients)
+        # Not `scaler.step`, which leaves skipping to a fused optimiser: Muon is only partly one.
+        # An overflow with no scale left to blame is divergence, and goes on to be reported.
+        if self.scaler.is_enabled() and not norm.isfinite() and self.scaler.get_scale() > 1:
+            norm = torch.zeros_like(norm)
+        else:
+            self.optimizer.step()
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return norm
 
     def snapshot(self) -> dict[str, Tensor]:
         """Copy everything that a step changes."""
         state = dict(self.model.state_dict(prefix="model."))
         moments = optimizers.optimizer_state(self.optimizer)
         state |= {f"optimizer.{key}": tensor for key, tensor in moments.items()}
+        if scaler := self.scaler.state_dict():
+            state |= {f"scaler.{key}": torch.tensor(scaler[key]) for key in SCALER_STATE}
         # A GPU that waits for a lost process copies nothing more, not even for a checkpoint.
         home = torch.device("cpu") if ranks.active_ranks() > 1 else self.device
         return {key: tensor.to(home, copy=True) for key, tensor in state.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
+        self.optimizer.zero_grad()  # a step that ran out of memory may have left some
+        self.scaler = self._new_scaler()
+        saved = {key: value.item() for key, value in under("scaler.", state).items()}
+        self.scaler.load_state_dict(self.scaler.state_dict() | saved)
         self.model.load_state_dict(under("model.", state))
         optimizers.restore_optimizer(self.optimizer, under("optimizer.", state))
+
+    def _new_scaler(self) -> torch.amp.GradScaler:
+        return torch.amp.GradScaler(
+            self.device.type,
+            FIRST_SCALE,
+            growth_interval=STEPS_TO_DOUBLE_SCALE,
+            enabled=self.dtype == torch.float16,
+        )
 
     def is_finite(self) -> bool:
         floats = [t for t in self.model.state_dict().values() if t.is_floating_point()]

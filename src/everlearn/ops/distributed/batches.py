@@ -12,11 +12,12 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules._functions import SyncBatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from everlearn.errors import EverlearnError
 from everlearn.hardware import Substituted
-from everlearn.ops.distributed.ranks import active_ranks, rank, world_size
+from everlearn.ops.distributed.ranks import active_ranks, has_nccl, rank, world_size
 
 Rows = TypeVar("Rows", bound=Any)
 
@@ -53,7 +54,10 @@ def with_averaged_gradients(module: nn.Module) -> nn.Module:
 
 
 def whole_batch_statistics() -> AbstractContextManager[Any]:
-    """Inside, BatchNorm normalises over every process's rows, on any device."""
+    """Inside, BatchNorm normalises over every process's rows, on any device.
+
+    The function is replaced and not the layers, so their names, classes and modes stay as they are.
+    """
     return Substituted(F.batch_norm, _batch_norm) if active_ranks() > 1 else nullcontext()
 
 
@@ -93,6 +97,9 @@ def _batch_norm(
 ) -> Tensor:
     if not training:
         return F.batch_norm(maps, running_mean, running_var, weight, bias, False, momentum, eps)
+    if has_nccl(maps.device):  # torch's own has no kernels for a CPU
+        state = (weight, bias, running_mean, running_var)
+        return SyncBatchNorm.apply(maps, *state, eps, momentum, dist.group.WORLD, active_ranks())
     wide = maps.to(torch.promote_types(maps.dtype, torch.float32))
     spread, centre = torch.var_mean(wide, [0, *range(2, maps.ndim)], correction=0)
     mean, square = all_reduce_mean(

@@ -41,6 +41,10 @@ def place_from_torchrun() -> Place | None:
 def launched(devices: int | None) -> Iterator[Place | None]:
     """Yield this process's place, or None if alone. With `devices`, start the other ranks."""
     place = place_from_torchrun()
+    if (place or devices not in (None, 1)) and choose_device().type == "mps":
+        raise EverlearnError(
+            "Processes cannot share Apple's GPU. Use one, or set EVERLEARN_DEVICE=cpu."
+        )
     if place or devices in (None, 1):
         yield place
         return

@@ -57,6 +57,11 @@ def is_rank_zero() -> bool:
     return rank() == RANK_ZERO
 
 
+def has_nccl(device: torch.device) -> bool:
+    """Whether tensors on `device` travel by NCCL. If not, as on Windows, they go by gloo."""
+    return device.type == "cuda" and dist.is_nccl_available()
+
+
 def broadcast(value: Value) -> Value:
     """Give every working rank the value that rank zero has."""
     return _broadcast(value) if active_ranks() > 1 else value
@@ -180,8 +185,9 @@ def _broadcast(value: Any) -> Any:
 
 @contextmanager
 def _joined(place: Place) -> Iterator[None]:
-    on_gpus, level = choose_device().type == "cuda", log.level
-    if on_gpus:
+    device, level = choose_device(), log.level
+    by_nccl = has_nccl(device)
+    if device.type == "cuda":
         if place.local_rank >= (count := torch.cuda.device_count()):
             raise EverlearnError(f"This machine has {count} GPU(s). Start no more processes.")
         torch.cuda.set_device(place.local_rank)
@@ -190,7 +196,7 @@ def _joined(place: Place) -> Iterator[None]:
     is_ours = not dist.is_initialized()
     try:
         if is_ours:
-            backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
+            backend = "cpu:gloo,cuda:nccl" if by_nccl else "gloo"
             dist.init_process_group(backend, place.meeting, world_size=place.size, rank=place.rank)
         _world.messages = dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
         _world.size = place.size
@@ -204,7 +210,7 @@ def _joined(place: Place) -> Iterator[None]:
             "them again; for training, with 'everlearn resume'."
         ) from error
     finally:
-        is_ours = is_ours and not (on_gpus and _world.is_working)  # NCCL would wait for the others
+        is_ours = is_ours and not (by_nccl and _world.is_working)  # NCCL would wait for the others
         _world.size, _world.messages, _world.is_working = 1, None, False
         log.setLevel(level)
         # Under torchrun, a script may call another verb, and a group cannot be made twice.
