@@ -19,6 +19,17 @@ from common import machine
 from everlearn import storage
 
 ROOT = Path(__file__).parent.parent
+TESTED = [
+    "losses",
+    "ops",
+    "methods",
+    "strategies",
+    "training",
+    "models",
+    "gradients",
+    "segmentation",
+]
+"""The tests of code that runs on the device. Each is a step, so that none outlasts the budget."""
 PAPER_RUNS = [
     ("barlow", "cassle"),
     ("barlow", "finetune"),
@@ -31,7 +42,8 @@ def steps(given):
     """Each step's name, and the arguments of a Python process whose output is its result."""
     tiny = given.rehearse
     train, test = f"{given.data}/train-*", f"{given.data}/test-*"
-    yield "tests", ["-m", "pytest", "--tb=short", *(["tests/test_losses.py"] if tiny else [])]
+    for area in TESTED[:1] if tiny else TESTED:
+        yield f"tests of {area}", ["-m", "pytest", "--tb=short", f"tests/{area}"]
     size = ["--steps", 6, "--batch-size", 4] if tiny else ["--steps", 400, "--compile"]
     recipe = ["--recipe", "cifar100-paper", "--method", "barlow", "--rounds", 1]
     yield "training speed", ["benchmarks/training.py", test, *recipe, *size]
@@ -58,6 +70,8 @@ def steps(given):
         "gradient speed",
         ["benchmarks/gradient_speed.py", test, "--model", model, "--random-weights", *size, *batch],
     )
+    size = ["--images", 4, "--batch", 2, "--layers", 1] if tiny else []
+    yield "embedding speed", ["benchmarks/jpeg_speed.py", test, *size]
 
 
 def within(seconds, arguments):
