@@ -23,10 +23,10 @@ NAME = "[0-9a-f]" * 12
 ENCODER_FILES = ("encoder.json", "boosted.json", "tokenizer.json", "*.safetensors")
 VECTOR_FILES = ("contents", "values", "features", "kinds", GRAPH)
 STATE_FILES = (
-    *(f"{folder}/{file}" for folder in ("encoder", "network", "boosted") for file in ENCODER_FILES),
+    *(f"encoder/{file}" for file in ENCODER_FILES),
     *(f"{NAME}/{file}" for file in VECTOR_FILES),
     *(f"{NAME}/partitions-*/{file}" for file in (CODES, TABLES)),
-    *("items.lance", "__manifest", "clusters.safetensors"),  # version 1, as are network and boosted
+    *("items.lance", "__manifest", "clusters.safetensors", "network", "boosted"),  # version 1
 )
 INDEX_FORMAT = Format(
     "everlearn index",

@@ -23,6 +23,7 @@ NOVELTY_NEIGHBOURS = 3
 FALSE_ALARMS = 0.05
 REACH, REACH_QUANTILE, LEAST_SHARE_NEAR = 1.25, 0.95, 0.15
 CLASSIFIER_PROBES, NOVELTY_PROBES = 1000, 2000
+LEAST_PROBES, MOST_COMPARISONS = 500, 10**8
 USUAL_WEIGHTS = np.array([-0.6, 6.0, -1.2])
 """Of `evidence`, where no label can be left out. See docs/labelling.md for their source."""
 USUAL_WEIGHT_VARIANCE = np.array([0.25, 1.0, 0.25])
@@ -151,6 +152,8 @@ def _is_clearly_worse(is_right: np.ndarray, was_right: np.ndarray) -> bool:
 
 
 def _some(rows: np.ndarray, count: int) -> np.ndarray:
+    """Fewer of very many, since each is compared with all."""
+    count = min(count, max(LEAST_PROBES, MOST_COMPARISONS // max(1, len(rows))))
     return np.sort(np.random.default_rng(0).permutation(rows)[:count])
 
 
