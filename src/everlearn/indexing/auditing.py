@@ -31,7 +31,7 @@ def audit(searcher: Searcher) -> AuditResult:
         groups = duplicate_groups(searcher, rows, near)
         outliers = _outliers(items, rows, distances(near[0], vectors.state.metric))
         suspects = _suspects(searcher, items, rows, near)
-    copies = defaultdict(list)
+    copies: dict[int, list[str]] = defaultdict(list)
     for row, group in zip(rows.tolist(), groups.tolist(), strict=True):
         copies[group] += [item["id"] for item in items[row]]
     duplicates = sorted((ids for ids in copies.values() if len(ids) > 1), key=len, reverse=True)

@@ -51,7 +51,8 @@ def _thumbnails(searcher: Searcher, rows: np.ndarray) -> tuple[np.ndarray, np.nd
         grey = decode_image(item, 4 * SIDE).convert("L")
         return np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BOX))
 
-    thumbnails, seen = np.zeros((len(rows), SIDE, SIDE), np.uint8), []
+    thumbnails = np.zeros((len(rows), SIDE, SIDE), np.uint8)
+    seen: list[int] = []
     originals = originals_of(searcher.store, searcher.vectors.contents[rows])
     with progress("Comparing", len(rows), "items") as reach:
         for place, thumbnail in Reader(originals, shrink, may_be_empty=True):
