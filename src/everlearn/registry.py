@@ -1,10 +1,12 @@
 """Named components, so that a new one is a single file that registers itself."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any, Generic, TypeVar
 
 from everlearn.errors import EverlearnError
+from everlearn.plugins.loading import load_plugins
 
 Entry = TypeVar("Entry")
 Registered = TypeVar("Registered", bound=Any)
@@ -18,11 +20,16 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> EverlearnError:
 
 
 class Registry(Generic[Entry]):
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    """Components of one kind. Any look-up first loads the user's plugins, whatever it asks for."""
+
+    def __init__(self, kind: str, spelling: str = ".+") -> None:
+        self.kind, self._spelling = kind, spelling
         self._entries: dict[str, Entry] = {}
 
     def register(self, name: str) -> Callable[[Registered], Registered]:
+        if not re.fullmatch(self._spelling, name):
+            raise EverlearnError(f"A {self.kind} cannot be '{name}'. Use letters, digits and _.")
+
         def add(entry: Registered) -> Registered:
             self._entries[name] = entry
             return entry
@@ -30,15 +37,14 @@ class Registry(Generic[Entry]):
         return add
 
     def __getitem__(self, name: str) -> Entry:
-        if name not in self._entries:
-            raise unknown_name(self.kind, name, self._entries)
+        if name not in self:
+            unknown = unknown_name(self.kind, name, self)
+            raise EverlearnError(f"{unknown} For one of your own, pass --plugin FILE.")
         return self._entries[name]
 
     def __iter__(self) -> Iterator[str]:
+        load_plugins()
         return iter(self._entries)
 
     def __len__(self) -> int:
-        return len(self._entries)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._entries
+        return sum(1 for _ in self)

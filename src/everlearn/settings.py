@@ -19,6 +19,8 @@ Colour = tuple[float, float, float]
 
 CLOSED_FORM = "closed-form"
 """The method that trains no network, and only fits the projection."""
+UNLIKE_DOMAINS = "unlike-domains"
+"""The scenario in which each task is a data set with classes of its own."""
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -63,6 +65,12 @@ class ViewSettings(Section):
     blur: tuple[Probability, Probability] = (0.0, 0.0)
     solarise: tuple[Probability, Probability] = (0.0, 0.0)
     flip: Probability = 0.5
+    vertical_flip: Probability = 0.0
+    rotate: Probability = 0.0
+    rotate_degrees: Annotated[float, Field(gt=0, le=180)] = 180.0
+    """The largest angle, either way."""
+    extra: tuple[str, ...] = ()
+    """The names of registered changes, which are made last."""
     small_crops: Annotated[int, Field(ge=0, le=32)] = 0
     small_crop_area: tuple[Probability, Probability] = (0.05, 0.4)
     small_crop_side: Share = 3 / 7
@@ -73,6 +81,10 @@ class ViewSettings(Section):
         if not all(0 < least <= most for least, most in (self.crop_area, self.small_crop_area)):
             raise ValueError("crop_area must be [least, most], both above 0")
         return self
+
+
+PROJECTION_VIEWS = {"vertical_flip", "rotate", "rotate_degrees", "extra"}
+"""The view settings that a projection's views follow too."""
 
 
 class OptimizerSettings(Section):
@@ -87,6 +99,8 @@ class OptimizerSettings(Section):
     """Unset: a twentieth of the task."""
     initial_lr: NonNegative = 0.0
     final_lr: NonNegative = 0.0
+    final_lr_share: Probability = 0.0
+    """Of the peak, whatever the batch. The higher of the two final rates holds."""
     interval: Literal["step", "epoch"] = "step"
     trust: Positive = 0.02
     clip: bool = True
@@ -97,9 +111,11 @@ class OptimizerSettings(Section):
 
 
 class ProbeSettings(Section):
-    """For the online and augmented probes. The online one takes only `lr` from here."""
+    """For the protocols that train by SGD. The online one takes only `lr` from here."""
 
     lr: Positive = 0.1
+    backbone_lr: Positive = 0.01
+    """For fine-tuning."""
     epochs: Count = 100
     batch_size: Count = 256
     weight_decay: NonNegative = 0.0
@@ -164,18 +180,24 @@ class Settings(Section):
     views: ViewSettings = ViewSettings()
     method_options: dict[str, Any] = {}
     strategy_options: dict[str, Any] = {}
+    pair_column: str | None = None
+    """A table's column with each image's partner, which its second view is then drawn from."""
 
-    scenario: Literal["class", "data", "domain"] = "class"
+    scenario: Literal["class", "data", "domain", "unlike-domains"] = "class"
     tasks: Annotated[int, Field(ge=1, le=1000)] | None = None
     task_fraction: Share = 1.0
     """The share of each class that tasks train on. Probes still see it all."""
     domains: list[str] | None = None
     """The order to learn domains in. Unset: by name."""
-    protocol: Literal["linear", "knn", "online", "augmented"] = "linear"
+    protocol: Literal["linear", "knn", "vectors", "online", "augmented", "finetune"] = "linear"
     probe: ProbeSettings = ProbeSettings()
     shots: Count | None = None
     label_fraction: Share = 1.0
     score_every_task: bool = True
+
+
+SCORING = {"protocol", "probe", "shots", "label_fraction"}
+"""The settings for scoring an experiment. Unless the probe is online, they change no weights."""
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from typer.main import get_command
 import everlearn
 from everlearn.cli.app import app, main
 from everlearn.cli.commands import read_docstring
-from everlearn.runs.defaults import PACKAGED
+from everlearn.runs.recipes import PACKAGED
 
 SMALL = [part for name, value in TINY.items() for part in ("--set", f"{name}={value}")]
 

@@ -4,8 +4,9 @@ import torch
 from torchvision.transforms import InterpolationMode, RandomResizedCrop
 from torchvision.transforms.v2 import functional as tv
 
-from everlearn.modalities.augmentation import Augmentation
-from everlearn.modalities.geometry import draw_boxes
+from everlearn import EverlearnError
+from everlearn.modalities.augmentation import VIEWS, Augmentation
+from everlearn.modalities.geometry import draw_boxes, orientations, reorient
 from everlearn.settings import ViewSettings
 
 STRONG = ViewSettings(
@@ -78,3 +79,43 @@ def test_chances_are_as_set():
     draw = Augmentation(STRONG, 32).draw(np.ones(5000), 32, 0, np.random.default_rng(0))
     rates = [np.mean(x != 0) for x in (draw.turns, draw.grey, draw.sigma, draw.solarise, draw.flip)]
     assert rates == pytest.approx([0.8, 0.2, 0.5, 0, 0.5], abs=0.03)
+
+
+@pytest.mark.parametrize(("degrees", "upside_down"), [(90, False), (0, True), (-30, True)])
+def test_rotations_equal_torchvisions(degrees, upside_down):
+    images = torch.rand(1, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    matrices = orientations(np.array([degrees]), np.array([upside_down]))
+    ours = reorient(images, torch.tensor(matrices, dtype=torch.float32))
+    theirs = tv.rotate(
+        tv.vflip(images) if upside_down else images, degrees, InterpolationMode.BILINEAR
+    )
+    torch.testing.assert_close(ours[..., 6:-6, 6:-6], theirs[..., 6:-6, 6:-6], atol=1e-4, rtol=0)
+
+
+def test_each_image_is_turned_by_its_own_angle_with_no_blank_corner():
+    settings = ViewSettings(rotate=0.5, rotate_degrees=40, vertical_flip=0.2, jitter=0)
+    augmentation = Augmentation(settings, 16)
+    draw = augmentation.draw(np.ones(2000), 16, 0, np.random.default_rng(0))
+    assert [np.mean(draw.degrees != 0), draw.upside_down.mean()] == pytest.approx(
+        [0.5, 0.2], abs=0.03
+    )
+    assert [draw.degrees.min(), draw.degrees.max()] == pytest.approx([-40, 40], abs=1)
+    assert (
+        augmentation.apply(torch.full((2000, 16, 16, 3), 255, dtype=torch.uint8), draw).min() > 0.99
+    )
+
+
+def test_a_users_view_gets_the_batch_and_repeats_with_the_seed(monkeypatch):
+    own = {
+        "fill": lambda images, rng: images * 0 + rng.random(),
+        "cut": lambda images, rng: images[1:],
+    }
+    monkeypatch.setattr(VIEWS, "_entries", own)
+
+    def views(name):
+        augmentation = Augmentation(ViewSettings(extra=[name]), 16)
+        return augmentation(torch.zeros(4, 16, 16, 3).byte(), np.ones(4), np.random.default_rng(0))
+
+    assert len(torch.cat(views("fill") + views("fill")).unique()) == 2
+    with pytest.raises(EverlearnError, match="'cut' must return"):
+        views("cut")

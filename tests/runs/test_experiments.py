@@ -8,8 +8,9 @@ import everlearn
 from everlearn import EverlearnError
 from everlearn.data.scenarios import cut_into_tasks
 from everlearn.methods import METHODS
-from everlearn.runs.defaults import PACKAGED, resolve
+from everlearn.runs.defaults import resolve
 from everlearn.runs.folder import RunFolder
+from everlearn.runs.recipes import PACKAGED
 from everlearn.training.learner import Learner
 
 TRAIN, TEST = make_images(6, 12, seed=0), make_images(6, 10, seed=1)

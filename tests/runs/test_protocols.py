@@ -38,7 +38,7 @@ def test_the_online_probe_learns_all_classes_and_leaks_nothing(tmp_path):
 def test_the_augmented_probe(tmp_path):
     settings = {"score_every_task": False, "probe": {"epochs": 10, "batch_size": 16, "lr": 1}}
     result = experiment(tmp_path / "run", settings, protocol="augmented", epochs=10)
-    assert (result.versions, result.forgetting, result.random_accuracy) == ([2], None, None)
+    assert (result.versions, result.forgetting, len(result.random_accuracy)) == ([2], None, 2)
     assert result.average_accuracy > 70
     assert "version 2" in everlearn.report(result).read_text()
     assert [probe_rate(ProbeSettings(), epoch) for epoch in (59, 60, 80)] == pytest.approx(

@@ -32,6 +32,7 @@ def train(
     seed: int | None = None,
     watch: PathLike | Sequence[PathLike] | None = None,
     devices: int | None = None,
+    plugin: PathLike | Sequence[PathLike] | None = None,
     settings: Mapping[str, Any] | None = None,
     text_column: str | None = None,
     label_column: str | None = None,
@@ -62,14 +63,15 @@ def train(
         seed: Fixes every random draw. Default: 0.
         watch: A labelled set to score this and every later version on. There may be several.
         devices: Share the work between this many GPUs of this machine.
+        plugin: A Python file that registers your own components. There may be several.
         settings: Any setting by its name, such as optimizer.lr=0.001.
         text_column: A table's column of texts.
         label_column: A table's column of labels.
         overwrite: Replace an existing run, which stays usable until the new one is finished.
         dry_run: Give each setting, its value and where it came from, and write nothing.
     """
-    options = _without(locals(), "out", "text_column", "label_column")
-    return _run(out).create(columns=_columns(text_column, label_column), **options)
+    options = _without(locals(), "plugin", "out", "text_column", "label_column")
+    return _run(out, plugin).create(columns=_columns(text_column, label_column), **options)
 
 
 def update(
@@ -83,6 +85,7 @@ def update(
     seed: int | None = None,
     watch: PathLike | Sequence[PathLike] | None = None,
     devices: int | None = None,
+    plugin: PathLike | Sequence[PathLike] | None = None,
     settings: Mapping[str, Any] | None = None,
     text_column: str | None = None,
     label_column: str | None = None,
@@ -101,26 +104,31 @@ def update(
         seed: Fixes every random draw. Default: the run's own.
         watch: One more labelled set to score this and every later version on.
         devices: Share the work between this many GPUs of this machine.
+        plugin: A Python file that registers your own components. There may be several.
         settings: Any setting by its name, such as optimizer.lr=0.001, for this update only.
         text_column: A table's column of texts.
         label_column: A table's column of labels.
         discard_unfinished: Drop an update, or a replacement of the run, that was interrupted.
         dry_run: Give each setting, its value and where it came from, and write nothing.
     """
-    options = _without(locals(), "run", "text_column", "label_column")
-    return _run(run).update(columns=_columns(text_column, label_column), **options)
+    options = _without(locals(), "plugin", "run", "text_column", "label_column")
+    return _run(run, plugin).update(columns=_columns(text_column, label_column), **options)
 
 
 def resume(
-    run: PathLike, *, devices: int | None = None
+    run: PathLike,
+    *,
+    devices: int | None = None,
+    plugin: PathLike | Sequence[PathLike] | None = None,
 ) -> TrainResult | ExperimentResult | SweepResult:
     """Finish an interrupted train, update or experiment, exactly as it would have ended.
 
     Args:
         run: The folder that the interrupted command was writing.
         devices: Share the work between this many GPUs of this machine.
+        plugin: A Python file that registers your own components. There may be several.
     """
-    return _run(run).resume(devices=devices)
+    return _run(run, plugin).resume(devices=devices)
 
 
 def drift(run: PathLike, data: Data, *, text_column: str | None = None) -> DriftResult:
@@ -135,10 +143,10 @@ def drift(run: PathLike, data: Data, *, text_column: str | None = None) -> Drift
 
 
 def experiment(
-    recipe: PathLike,
-    train: Data,
-    test: Data,
-    out: PathLike,
+    recipe: PathLike | None = None,
+    train: Data | Sequence[Data] | None = None,
+    test: Data | Sequence[Data] | None = None,
+    out: PathLike | None = None,
     *,
     method: str | Sequence[str] | None = None,
     strategy: str | Sequence[str] | None = None,
@@ -154,6 +162,7 @@ def experiment(
     transfer_test: Data | None = None,
     seed: int | str | Sequence[int] | None = None,
     devices: int | None = None,
+    plugin: PathLike | Sequence[PathLike] | None = None,
     settings: Mapping[str, Any] | None = None,
     label_column: str | None = None,
     overwrite: bool = False,
@@ -162,37 +171,48 @@ def experiment(
     """Learn tasks in turn, and score every task after each.
 
     Labels cut the tasks and fit the probe; a self-supervised method never sees them. Several
-    methods, strategies or seeds, with commas, make a sweep, which ends in a table.
+    methods, strategies or seeds, with commas, make a sweep, which ends in a table. So does a list
+    of values for any setting.
 
     Args:
         recipe: cifar100-quick, cifar100-paper, another packaged name or a YAML file.
-        train: Labelled images to learn from: a folder, Parquet files, a table, or 'cifar100'.
-        test: Labelled images to score on.
-        out: The run folder to create.
+            Default: none, so that train's defaults hold.
+        train: Required. Labelled images to learn from: a folder, Parquet files, a table, or
+            'cifar100'. For domains, there may be one for each.
+        test: Required. Labelled images to score on, likewise.
+        out: Required. The run folder to create.
         method: As for train. Default: the recipe's.
         strategy: As for train, or the baselines joint and first-task. Default: the recipe's.
-        scenario: What tasks differ in: class (default), data or domain.
+        scenario: What tasks differ in: class (default), data, domain or unlike-domains.
         tasks: How many tasks to cut the data into.
         backbone: As for train. Default: the recipe's.
         epochs: Passes over each task. Default: the recipe's, or from the data.
         batch_size: Images in a step. Default: the recipe's, or from the data.
         image_size: Side in pixels. Default: the recipe's, or from the data.
-        protocol: The probe: linear (default), knn, online or augmented.
+        protocol: The score: linear (default), knn, online, augmented or finetune, on the network's
+            own features; or vectors, which is kNN on what embed gives, beside the linear probe.
         label_fraction: The probe's share of the labels.
         transfer_train: Another data set to probe at the end.
         transfer_test: Its test part.
         seed: Fixes every random draw. Default: 0.
         devices: Share the work between this many GPUs of this machine.
+        plugin: A Python file that registers your own components. There may be several.
         settings: Any setting by its name, such as optimizer.lr=0.001.
         label_column: A table's column of labels.
         overwrite: Replace an existing run or sweep, once the new one is finished.
         dry_run: Give each setting, its value and where it came from, and write nothing.
     """
-    options = _without(locals(), "out")
-    from everlearn.runs.experiments import ExperimentData
+    options = _without(locals(), "plugin", "out")
+    from everlearn.errors import EverlearnError
+    from everlearn.runs.experiments import ExperimentData, is_paths
 
+    if train is None or test is None or out is None:
+        raise EverlearnError("An experiment needs --train, --test and --out. Give each by name.")
+    for side in ("train", "test"):  # the shell gives a list, even of one
+        if is_paths(options[side]) and len(options[side]) == 1:
+            options[side] = options[side][0]
     data = ExperimentData(**{name: options.pop(name) for name in ExperimentData.__annotations__})
-    return _run(out).experiment(data=data, **options)
+    return _run(out, plugin).experiment(data=data, **options)
 
 
 def report(
@@ -202,12 +222,17 @@ def report(
 
     Args:
         runs: Folders made by train or experiment.
-        out: The file to write. Default: report.html in the first run.
+        out: The file to write. Default: report.html in the first run. A .pdf, .png or .svg gets
+            one chart instead, of the experiments' accuracy by version.
         data: Images to show, since a run keeps none. Default: from where its data was.
         overwrite: Replace an existing file.
     """
+    from everlearn.storage import as_path
     from everlearn.web.reporting import write_report
+    from everlearn.web.run_chart import SUFFIXES, write_chart
 
+    if out is not None and as_path(out).suffix.lower() in SUFFIXES:
+        return write_chart(runs, as_path(out), overwrite)
     return write_report(runs, out, data, overwrite)
 
 
@@ -224,9 +249,11 @@ def demo(out: PathLike = "runs/demo", *, overwrite: bool = False) -> DemoResult:
     return DemoResult(**vars(result), report=report(out))
 
 
-def _run(path: PathLike) -> Run:
+def _run(path: PathLike, plugin: PathLike | Sequence[PathLike] | None = None) -> Run:
+    from everlearn.plugins.loading import load_plugins
     from everlearn.runs.run import Run
 
+    load_plugins(plugin)
     return Run(path)
 
 

@@ -96,9 +96,16 @@ def experimented(result: Any) -> None:
     )
     if result.published_accuracy is not None:
         print(f"The paper reports {points(result.published_accuracy)}.")
-    print(f"With the task known: {points(result.task_aware_accuracy)}.")
+    if linear := result.linear_probe:
+        print(
+            f"That is on {result.features:,} features. The linear probe, on the network's own "
+            f"{linear.features:,}, gives {points(linear.average_accuracy)}."
+        )
+    paper = {name: f" (paper {points(value)})" for name, value in result.published.items()}
+    aware = points(result.task_aware_accuracy) + paper.get("task_aware_accuracy", "")
+    print(f"With the task known: {aware}.")
     if result.transfer_accuracy is not None:
-        print(f"Transfer: {points(result.transfer_accuracy)}.")
+        print(f"Transfer: {points(result.transfer_accuracy)}{paper.get('transfer_accuracy', '')}.")
     speed(result)
     print(f"Saved {result.run}")
 

@@ -21,7 +21,7 @@ def library_of(backbone: Any) -> str | None:
     is_stock = timm_models.has_stock_shape(
         backbone.architecture.name, backbone.inputs.settings.size
     )
-    return "timm" if is_stock else None
+    return "timm" if is_stock and not backbone.architecture.plugin else None
 
 
 def stock_network(backbone: Any) -> Any:

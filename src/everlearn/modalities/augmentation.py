@@ -9,14 +9,18 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from everlearn.errors import EverlearnError
 from everlearn.hardware import send
 from everlearn.modalities import colour, geometry
 from everlearn.ops.distributed.batches import shard
+from everlearn.registry import Registry
 from everlearn.settings import Settings, ViewSettings
 
 LARGE_VIEWS = 2
 LEAST_SIZE = 16
 SIGMA_RANGE = (0.1, 2.0)
+VIEWS = Registry[Callable[[Tensor, np.random.Generator], Tensor]]("view")
+"""Users' own changes to a batch of N×3×size×size views in 0..1."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,10 @@ class Draw:
     grey: np.ndarray
     sigma: np.ndarray
     solarise: np.ndarray
+    degrees: np.ndarray
+    upside_down: np.ndarray
+    seeds: np.ndarray
+    """For the users' own changes."""
 
     def shard(self) -> "Draw":
         arrays = {name: shard(values) for name, values in vars(self).items() if name != "size"}
@@ -105,6 +113,8 @@ class Augmentation:
         def chance(probability: float) -> np.ndarray:
             return rng.random(count) < probability
 
+        # A change that is off draws nothing, so that it leaves the others' draws as they are.
+        unused, most = np.zeros(count, int), settings.rotate_degrees
         limits = [settings.brightness, settings.contrast, settings.saturation, settings.hue]
         amounts = rng.uniform(-1, 1, (count, 4)) * limits * chance(settings.jitter)[:, None]
         is_small, view = view >= LARGE_VIEWS, view % LARGE_VIEWS
@@ -119,6 +129,11 @@ class Augmentation:
             grey=chance(settings.grey),
             sigma=rng.uniform(*SIGMA_RANGE, count) * chance(settings.blur[view]),
             solarise=chance(settings.solarise[view]),
+            degrees=rng.uniform(-most, most, count) * chance(settings.rotate)
+            if settings.rotate
+            else unused,
+            upside_down=chance(settings.vertical_flip) if settings.vertical_flip else unused,
+            seeds=rng.integers(2**32, size=count) if settings.extra else unused,
         )
 
     @torch.no_grad()
@@ -128,16 +143,30 @@ class Augmentation:
 
         settings = self.settings
         plan = colour.plan_jitter(draw.factors, draw.order) if settings.jitter else None
-        return (_compiled_render() if self.compiled else _render)(
+        is_turned = settings.rotate or settings.vertical_flip
+        images = (_compiled_render() if self.compiled else _render)(
             pixels,
             draw.size,
             put(draw.boxes),
             put(draw.flip),
+            orientations=put(geometry.orientations(draw.degrees, draw.upside_down))
+            if is_turned
+            else None,
             jitter=None if plan is None else (put(plan), put(draw.turns)),
             grey=put(colour.grey_matrices(draw.grey)) if settings.grey else None,
             sigma=put(draw.sigma) if draw.sigma.any() else None,
             solarise=send(draw.solarise, pixels.device) if draw.solarise.any() else None,
         )
+        return _with_extras(images, settings.extra, draw.seeds) if settings.extra else images
+
+
+def _with_extras(images: Tensor, names: tuple[str, ...], seeds: np.ndarray) -> Tensor:
+    rng, shape = np.random.default_rng(seeds), images.shape
+    for name in names:
+        images = VIEWS[name](images, rng)
+        if not isinstance(images, Tensor) or images.shape != shape:
+            raise EverlearnError(f"The view '{name}' must return a tensor of the shape it gets.")
+    return images.float().clamp(0, 1)
 
 
 def _render(
@@ -145,12 +174,15 @@ def _render(
     size: int,
     boxes: Tensor,
     flip: Tensor,
+    orientations: Tensor | None,
     jitter: tuple[Tensor, Tensor] | None,
     grey: Tensor | None,
     sigma: Tensor | None,
     solarise: Tensor | None,
 ) -> Tensor:
     images = geometry.resized_crop(pixels, boxes, flip, size)
+    if orientations is not None:
+        images = geometry.reorient(images, orientations)
     flat = images.flatten(2)
     if jitter is not None:
         flat = colour.jitter(flat, *jitter)

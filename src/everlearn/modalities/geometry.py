@@ -1,12 +1,13 @@
-"""Crops, flips and blur for a whole batch.
+"""Crops, flips, rotations and blur for a whole batch.
 
-Each is separable, so it is two small matrix products per image: one for rows, one for columns.
+All but rotation are separable, so they are two small matrix products per image: rows and columns.
 """
 
 import math
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 ASPECT_RANGE = (3 / 4, 4 / 3)
@@ -65,6 +66,18 @@ def _bicubic_weights(start: Tensor, length: Tensor, steps: Tensor, extent: int) 
     far, near = (2 - distance).relu_(), (1 - distance).relu_()
     weights = far.square().mul_(far.sub_(1)).sub_(near.square().mul_(near.mul_(4).sub_(2)))
     return weights.div_(weights.sum(1, keepdim=True))
+
+
+def orientations(degrees: np.ndarray, upside_down: np.ndarray) -> np.ndarray:
+    """N×2×3 matrices for `reorient`: a vertical flip if chosen, then an anticlockwise turn."""
+    cos, sin, sign = np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), 1 - 2 * upside_down
+    return np.array([[cos, -sin, 0 * cos], [sign * sin, sign * cos, 0 * cos]]).transpose(2, 0, 1)
+
+
+def reorient(images: Tensor, matrices: Tensor) -> Tensor:
+    """Turn square images. Corners are mirrored in, since blank ones would tell the angle."""
+    grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
 
 def gaussian_blur(images: Tensor, sigma: Tensor) -> Tensor:

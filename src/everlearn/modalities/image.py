@@ -63,6 +63,7 @@ class Preprocessing(Reading):
 class ImageModality(Modality):
     name = "image"
     settings: Preprocessing
+    views = MILD_VIEWS
 
     def __init__(self, settings: Preprocessing) -> None:
         self.settings = settings
@@ -108,7 +109,7 @@ class ImageModality(Modality):
     def view(self, content: Image.Image, rng: np.random.Generator) -> Image.Image:
         from everlearn.modalities.augmentation import Augmentation
 
-        return Augmentation(MILD_VIEWS, self.settings.resize).of_picture(content, rng)
+        return Augmentation(self.views, self.settings.resize).of_picture(content, rng)
 
     def length(self, sample: np.ndarray) -> int:
         return sample.shape[0] * sample.shape[1]

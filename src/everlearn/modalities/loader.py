@@ -1,6 +1,6 @@
 """The batches of one task. Each is a function of (seed, task, step), so none needs saving."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -47,6 +47,8 @@ class Loader:
     epochs: int = 1
     tokens: np.ndarray | None = None
     """Each image's text, which then takes the place of its second view."""
+    partners: Source | None = None
+    """Each image's partner, row for row, which its second view is then drawn from."""
 
     @property
     def steps_per_epoch(self) -> int:
@@ -72,6 +74,10 @@ class Loader:
         views = self.augmentation_at(step)(pixels, self.source.aspects[rows], rng)
         if self.tokens is not None:
             views[1:2] = [send(self.tokens[shard(rows)], self.source.device)]
+        if self.partners is not None:
+            pixels = self.partners.take(shard(rows), then=shard(self.rows_at(step + 1)))
+            second = replace(self.augmentation_at(step), only=1)
+            views[1:2] = second(pixels, self.partners.aspects[rows], rng)
         labels = send(self.labels[rows], self.source.device)
         return Batch(views, labels, rng, step, step // self.steps_per_epoch)
 

@@ -43,6 +43,10 @@ class Architecture(Section):
     projected: bool = False
     """For timm: its last layer is a contrastive projection, not a classifier, and stays."""
     stem_padding: int = 1
+    plugin: str | None = None
+    """For a user's network: where its code was. This is only ever quoted, never loaded."""
+    graph: dict[str, Any] | None = None
+    """For a user's network: its layers and steps, if plugins/graph.py can describe them."""
 
 
 class Profile(Section):

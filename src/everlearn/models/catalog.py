@@ -1,5 +1,6 @@
 """From a name, a folder or a module to the right backbone."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,9 +24,14 @@ from everlearn.models.image import image_backbone
 from everlearn.models.sentence_models import SentenceModel
 from everlearn.models.text import TextBackbone
 from everlearn.models.vision import VITS, VisionBackbone, is_vision_model, vision_config
+from everlearn.plugins import graph
+from everlearn.plugins.loading import VARIABLE, origin_of
+from everlearn.registry import Registry
 from everlearn.settings import IMAGENET_MEAN, IMAGENET_STD
 
 IMAGENET = Preprocessing(size=224, resize=256, mean=IMAGENET_MEAN, std=IMAGENET_STD)
+BACKBONES = Registry[Callable[[int], nn.Module]]("backbone", spelling=r"\w+")
+"""Users' own networks, each built from the image size. A plain word never names weights."""
 
 
 class Pretrained(NamedTuple):
@@ -66,7 +72,32 @@ def new_backbone(name: str, preprocessing: Preprocessing | None, stem_padding: i
     if is_pretrained(name):
         return pretrained_backbone(name, preprocessing)
     assert preprocessing is not None
-    return _image_network(Architecture(name=name, stem_padding=stem_padding), preprocessing)
+    architecture = Architecture(name=name, stem_padding=stem_padding)
+    if name not in BACKBONES:
+        return _image_network(architecture, preprocessing)
+    network = BACKBONES[name](preprocessing.size)
+    own = {
+        "plugin": origin_of(BACKBONES[name]),
+        "graph": graph.describe(network, preprocessing.size),
+    }
+    return image_backbone(
+        network, ImageModality(preprocessing), architecture.model_copy(update=own)
+    )
+
+
+def make_storable(backbone: Backbone) -> Backbone:
+    """Give the backbone around a user's module the graph that it can be saved as."""
+    is_plain = backbone.architecture is None and not backbone.head
+    if not (
+        is_plain and (described := graph.describe(backbone.network, backbone.inputs.settings.size))
+    ):
+        raise EverlearnError(
+            "This module cannot be stored without its code. Register it in a plugin, as "
+            "docs/extending.md shows, and pass its name."
+        )
+    origin = origin_of(type(backbone.network))
+    backbone.architecture = Architecture(name="a module", plugin=origin, graph=described)
+    return backbone
 
 
 def pretrained_backbone(
@@ -169,11 +200,28 @@ def _from_transformers(
     return backbone
 
 
+def _users_network(architecture: Architecture, size: int) -> nn.Module:
+    """The plugin's own class, unless that is missing or no longer the network that was stored."""
+    name, stored = architecture.name, architecture.graph
+    if name in BACKBONES:
+        network = BACKBONES[name](size)
+        if stored is None or graph.describe(network, size) == stored:
+            return network
+    if stored is None:
+        raise EverlearnError(
+            f"The backbone '{name}' needs its plugin, {architecture.plugin}. Install that, or put "
+            f"its file's path in {VARIABLE}."
+        )
+    return graph.build(stored)
+
+
 def _image_network(
     architecture: Architecture, preprocessing: Preprocessing, pretrained: bool = False
 ) -> Backbone:
     network: nn.Module
-    if architecture.name in SMALL_NETWORKS:
+    if architecture.plugin:
+        network = _users_network(architecture, preprocessing.size)
+    elif architecture.name in SMALL_NETWORKS:
         network = SMALL_NETWORKS[architecture.name](preprocessing.size)
     else:
         network, architecture = timm_models.build(architecture, preprocessing.size, pretrained)

@@ -13,28 +13,26 @@ What is still unset is filled in for the whole run (`for_network`), then for a t
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
-from importlib.resources import files
-from pathlib import Path
+from functools import cached_property, reduce
 from typing import Any
 
 import torch
-import yaml
 
 from everlearn.data.dataset import Dataset
 from everlearn.data.decoding import typical_side
 from everlearn.errors import EverlearnError, UnsuitablePair
 from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
+from everlearn.modalities.augmentation import VIEWS
 from everlearn.modalities.image import ImageModality
 from everlearn.models.catalog import describe_pretrained, is_pretrained
 from everlearn.ops.distributed.batches import shardable
-from everlearn.registry import unknown_name
+from everlearn.runs.recipes import backbone_recipe, read_recipes
 from everlearn.settings import (
     CLOSED_FORM,
     IMAGENET_MEAN,
     IMAGENET_STD,
-    Section,
+    PROJECTION_VIEWS,
     Settings,
     flatten,
     merge,
@@ -44,11 +42,6 @@ from everlearn.strategies import STRATEGIES
 from everlearn.training.footprint import batch_that_fits
 from everlearn.training.learner import preprocessing_of
 
-PACKAGED = {
-    entry.name.removesuffix(".yaml"): entry
-    for entry in sorted((files("everlearn.runs") / "recipes").iterdir(), key=str)
-    if entry.name.endswith(".yaml")
-}
 BACKBONE = {"cpu": "widenet", "gpu": "resnet18"}
 IMAGES_TO_SEE = {"cpu": 300_000, "gpu": 20_000_000}
 LARGEST_SIZE = {"cpu": 64, "gpu": 224}
@@ -63,7 +56,7 @@ ADAPTING_VIEW = 112  # on a CPU
 ADAPTING_CLIPS = 2000  # on a CPU
 
 TRAINING_ONLY = (
-    *("strategy", "epochs", "batch_size", "optimizer", "views", "method_options"),
+    *("strategy", "epochs", "batch_size", "optimizer", "views", "pair_column", "method_options"),
     *("strategy_options", "trained_blocks", "freeze_statistics", "compile", "tensorboard"),
 )
 """Settings that ask for the network itself to be trained."""
@@ -103,6 +96,8 @@ class Layers:
     def settings(self) -> Settings:
         """Validate it all, and spell out the options so that later defaults cannot change a run."""
         settings = Settings.parse(self.values)
+        for name in settings.views.extra:
+            VIEWS[name]  # an unknown one is refused before any work
         if settings.method == CLOSED_FORM:
             return _checked_closed_form(settings)
         method, strategy = METHODS[settings.method], STRATEGIES[settings.strategy]
@@ -122,13 +117,20 @@ class Layers:
         sources = {name: source for source, values in self.stack for name in flatten(values)}
         chosen = flatten(self.settings.model_dump(mode="json"))
         if self.settings.method == CLOSED_FORM:
-            chosen = {k: v for k, v in chosen.items() if k.partition(".")[0] not in TRAINING_ONLY}
+            chosen = {k: v for k, v in chosen.items() if not _is_for_training(k)}
         return [Choice(name, v, sources.get(name, "built in")) for name, v in chosen.items()]
 
 
+def _is_for_training(name: str) -> bool:
+    section, _, rest = name.partition(".")
+    return section in TRAINING_ONLY and not (section == "views" and rest in PROJECTION_VIEWS)
+
+
 def _checked_closed_form(settings: Settings) -> Settings:
-    built_in = Settings()
-    if asked := [n for n in TRAINING_ONLY if getattr(settings, n) != getattr(built_in, n)]:
+    chosen, built_in = (flatten(each.model_dump()) for each in (settings, Settings()))
+    if settings.modality != "image" and settings.views != Settings().views:
+        raise EverlearnError(f"views are for images, not for {settings.modality}.")
+    if asked := [n for n in chosen if _is_for_training(n) and chosen[n] != built_in.get(n)]:
         raise EverlearnError(
             f"'{asked[0]}' is for training a network, which the closed form does not do. Leave it "
             "out, or start a run with --method simclr."
@@ -139,61 +141,6 @@ def _checked_closed_form(settings: Settings) -> Settings:
             "projection, or choose another --method."
         )
     return settings
-
-
-class Published(Section):
-    settings: dict[str, Any]
-    """The changes to the recipe that the figures were published for."""
-    classes: int = 100
-    figures: dict[str, dict[str, float]]
-
-
-class Recipe(Section, extra="allow"):
-    """A YAML file of settings. Any key but these is a setting."""
-
-    base: str | None = None
-    methods: dict[str, "Recipe"] = {}  # noqa: RUF012 - pydantic copies defaults
-    strategies: dict[str, "Recipe"] = {}  # noqa: RUF012
-    published: tuple[Published, ...] = ()
-    largest_default_batch: int = 256
-    """Read only from a backbone's own recipe."""
-
-    @property
-    def general(self) -> dict[str, Any]:
-        return merge({}, self.model_extra or {})
-
-    def settings_for(self, method: str, strategy: str) -> dict[str, Any]:
-        values = self.general
-        for kind, chosen in (("method", method), ("strategy", strategy)):
-            if values.get(kind, chosen) != chosen:  # these were written for another one
-                values.pop(f"{kind}_options", None)
-        sections = ((STRATEGIES, self.strategies, strategy), (METHODS, self.methods, method))
-        for registry, recipes, chosen in sections:
-            for name, recipe in recipes.items():
-                if registry[name] is registry[chosen]:  # looking it up catches a misspelt name
-                    values = merge(values, recipe.settings_for(method, strategy))
-        return values
-
-
-def read_recipes(name: str, may_be_file: bool = True) -> list[tuple[str, Recipe]]:
-    """Read a recipe, after the packaged ones that it builds on, each with its name."""
-    is_file = may_be_file and Path(name).is_file()
-    if not is_file and name not in PACKAGED:
-        raise unknown_name("recipe (or YAML file)", name, PACKAGED)
-    try:
-        content = yaml.safe_load((Path(name) if is_file else PACKAGED[name]).read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise EverlearnError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(content, dict):
-        raise EverlearnError(f"{name} must hold settings as 'name: value' lines.")
-    recipe = Recipe.parse(content)
-    return [*(read_recipes(recipe.base, False) if recipe.base else []), (name, recipe)]
-
-
-@cache
-def backbone_recipe(backbone: str | None) -> Recipe:
-    """A backbone's own defaults: the packaged recipe of its name, or else an empty one."""
-    return read_recipes(backbone, False)[-1][1] if backbone in PACKAGED else Recipe()
 
 
 def given(settings: Mapping[str, Any] | None = None, **named: Any) -> dict[str, Any]:
@@ -213,7 +160,7 @@ def resolve(recipe: PathLike | None, options: Mapping[str, Any], for_users: bool
 
     asked, built_in = [*(r.general for _, r in recipes), options], Settings().model_dump()
     method, named = last("method", built_in, *asked), last("backbone", *asked)
-    is_open = not any(name in values for values in asked for name in ("method", *TRAINING_ONLY))
+    is_open = not any(n == "method" or _is_for_training(n) for v in asked for n in flatten(v))
     if method == CLOSED_FORM and not for_users:
         raise EverlearnError("An experiment trains networks. Use the closed form through train.")
     if method == CLOSED_FORM or (for_users and is_open and named and is_pretrained(named)):

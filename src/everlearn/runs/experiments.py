@@ -15,13 +15,16 @@ from everlearn.data.splits import few_labels, strata
 from everlearn.encoders.versions import RUN_FORMAT
 from everlearn.errors import EverlearnError
 from everlearn.methods import METHODS
-from everlearn.runs.defaults import PACKAGED, Layers, for_data, read_recipes, resolve
+from everlearn.runs.defaults import Layers, for_data, resolve
+from everlearn.runs.domains import cut_into_domains
 from everlearn.runs.folder import RunFolder, creating, finishing
-from everlearn.runs.plan import Experiment, Plan, Proposal, TrainingData
+from everlearn.runs.plan import Experiment, Plan, Proposal
+from everlearn.runs.recipes import PACKAGED, read_recipes
 from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
 from everlearn.runs.staging import Staged
+from everlearn.runs.training_data import TrainingData
 from everlearn.runs.versions import finish
-from everlearn.settings import Settings
+from everlearn.settings import UNLIKE_DOMAINS, Settings, merge
 from everlearn.storage import PathLike
 from everlearn.strategies import STRATEGIES
 from everlearn.training.learner import Learner, save_pretrained
@@ -38,6 +41,10 @@ class ExperimentData:
     label_column: str | None = None
 
 
+def is_paths(data: Any) -> bool:
+    return isinstance(data, list | tuple) and all(map(storage.is_path, data))
+
+
 class Benchmark:
     """An experiment's data, listed and cut into tasks but not decoded."""
 
@@ -45,9 +52,17 @@ class Benchmark:
         if (data.transfer_train is None) != (data.transfer_test is None):
             raise EverlearnError("Give --transfer-train and --transfer-test together.")
         label = data.label_column
-        self.cut = cut_into_tasks(
-            settings.scenario, data.train, data.test, settings.tasks, label, settings.domains
-        )
+        if settings.scenario == UNLIKE_DOMAINS:
+            self.cut = cut_into_domains(data.train, data.test, label, settings)
+        elif settings.scenario != "domain" and any(map(is_paths, (data.train, data.test))):
+            raise EverlearnError(
+                "Several paths are for --scenario domain or unlike-domains. Otherwise give one "
+                "--train and one --test, each a labelled set."
+            )
+        else:
+            self.cut = cut_into_tasks(
+                settings.scenario, data.train, data.test, settings.tasks, label, settings.domains
+            )
         self.transfer: Scenario | None = None
         if data.transfer_train is not None and data.transfer_test is not None:
             self.transfer = cut_into_tasks(
@@ -55,9 +70,9 @@ class Benchmark:
             )
         self.data = TrainingData(self.cut.train.dataset, Columns(label=label))
 
-    def propose(self, recipe: str, layers: Layers) -> Proposal:
+    def propose(self, recipe: str | None, layers: Layers) -> Proposal:
         cut, requested = self.cut, layers.settings
-        if METHODS[requested.method].takes_pairs(requested.method_options):
+        if requested.pair_column or METHODS[requested.method].takes_pairs(requested.method_options):
             raise EverlearnError(
                 "An experiment cuts images into tasks. For pairs, use train and update."
             )
@@ -65,11 +80,21 @@ class Benchmark:
         used = few_labels(
             strata(cut.train.labels, cut.train.columns), None, requested.task_fraction
         )
+        others = {
+            measure: published_figure(recipe, requested, len(scored.classes), measure)
+            for measure, scored in (
+                ("task_aware_accuracy", cut),
+                ("transfer_accuracy", self.transfer),
+            )
+            if scored
+        }
         experiment = Experiment(
             recipe=recipe,
             versions=len(names),
             columns=cut.column_names,
             published=published_figure(recipe, requested, len(cut.classes)),
+            published_others={measure: value for measure, value in others.items() if value},
+            scores_start=True,
             test_location=cut.test.dataset.location,
         )
         layers = for_data(layers, self.data.dataset)
@@ -101,16 +126,16 @@ class Benchmark:
 
 def run_experiment(
     out: Path,
-    recipe: PathLike,
+    recipe: PathLike | None,
     options: Mapping[str, Any],
     data: ExperimentData,
     overwrite: bool,
     dry_run: bool,
 ) -> ExperimentResult | DryRun:
-    layers = resolve(recipe, options)
+    layers = resolve(recipe, merge({}, options))
     storage.check_output(out, overwrite, RUN_FORMAT)
     benchmark = Benchmark(data, layers.settings)
-    proposal = benchmark.propose(str(recipe), layers)
+    proposal = benchmark.propose(None if recipe is None else str(recipe), layers)
     if dry_run:
         return DryRun(out, proposal.explain())
     with creating(out, overwrite) as draft:
@@ -120,19 +145,24 @@ def run_experiment(
     return experiment_result(RunFolder(out))
 
 
-def published_figure(recipe: str, settings: Settings, classes: int) -> float | None:
+def published_figure(
+    recipe: str | None, settings: Settings, classes: int, measure: str = "average_accuracy"
+) -> float | None:
     """Give the paper's figure, if it ran these settings and the data looks right."""
 
     def essence(of: Settings) -> Settings:
         idle = {"seed": 0, "checkpoint_seconds": 0, "cache": None, "tensorboard": False}
-        return of.model_copy(update=idle | {"compile": False, "tasks": of.tasks or DEFAULT_TASKS})
+        tasks = of.tasks or len(of.domains or ()) or DEFAULT_TASKS
+        return of.model_copy(update=idle | {"compile": False, "tasks": tasks})
 
     pair = {"method": settings.method, "strategy": settings.strategy}
-    for entry in read_recipes(recipe, False)[-1][1].published if recipe in PACKAGED else ():
+    for entry in (
+        read_recipes(recipe, False)[-1][1].published if recipe and recipe in PACKAGED else ()
+    ):
         figure = entry.figures.get(settings.method, {}).get(settings.strategy)
         if (
             figure
-            and classes == entry.classes
+            and (classes, measure) == (entry.classes, entry.measure)
             and essence(resolve(recipe, entry.settings | pair).settings) == essence(settings)
         ):
             return figure

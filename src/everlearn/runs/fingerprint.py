@@ -1,4 +1,4 @@
-"""Fingerprint the code of a method and a strategy, so that a sweep can tell when it has changed.
+"""Fingerprint the code of a run's components, so that a sweep can tell when it has changed.
 
 It reads the code as loaded, not its files: a notebook's class has no file, and an edited file may
 not be what is running. Comments and layout do not count.
@@ -17,10 +17,10 @@ FOLLOWED = ("everlearn.methods", "everlearn.strategies", "everlearn.losses")
 LIBRARIES = {"everlearn", "numpy", "pydantic", "timm", "torch", "torchvision", "transformers"}
 
 
-def fingerprint(*classes: type) -> str:
-    """Digest the classes, their bases, and the functions and constants that they use."""
+def fingerprint(*components: Any) -> str:
+    """Digest classes and functions, their bases, and the functions and constants that they use."""
     digest, seen = hashlib.sha256(), set()
-    waiting: list[Any] = list(classes)
+    waiting: list[Any] = list(components)
     while waiting:
         value = waiting.pop()
         if isinstance(value, int | float | str | bytes | None):

@@ -6,7 +6,7 @@ A `Proposal` is made from listed data and writes nothing, so a dry run can show 
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -14,10 +14,9 @@ import numpy as np
 import torch
 
 from everlearn.data.columns import Columns
-from everlearn.data.dataset import Dataset, Reader, Skipped, warn_of_skipped
-from everlearn.data.opening import Data, open_data
+from everlearn.data.dataset import Dataset, Skipped
+from everlearn.data.opening import open_data
 from everlearn.data.splits import class_names, spaced
-from everlearn.data.texts import decode_text
 from everlearn.encoders.loading import load
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.shift import Summary, change_points, shift_between
@@ -25,8 +24,10 @@ from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
 from everlearn.progress import log
 from everlearn.runs.defaults import Choice, Layers, for_task, gentle
-from everlearn.settings import CLOSED_FORM, Section, Settings
+from everlearn.runs.training_data import TrainingData
+from everlearn.settings import Section, Settings
 from everlearn.storage import PathLike, is_path
+from everlearn.strategies import STRATEGIES
 
 SAMPLE, STREAM_SAMPLE = 512, 8192
 SHORTEST_STRETCH = 64
@@ -49,6 +50,13 @@ class Task(Section):
     settings: Settings
     batch_may_shrink: bool = False
     """Whether the batch size is a default, which is halved if memory runs out."""
+    strategy_keeps_images: bool = False
+    """Stored so that a plugin need not be at hand to say. Format version 1 lacks it."""
+
+    @property
+    def keeps_images(self) -> bool:
+        name = self.settings.strategy
+        return STRATEGIES[name].keeps_images if name in STRATEGIES else self.strategy_keeps_images
 
     @property
     def epochs(self) -> int:
@@ -64,13 +72,18 @@ class Task(Section):
 
 
 class Experiment(Section):
-    recipe: str
+    recipe: str | None
     versions: int
     """How many of the run's first versions belong to it."""
     columns: list[str]
     """The test sets that the accuracy matrix has a column for."""
     test_location: str | None
     published: float | None
+    """The paper's average accuracy, if these are its settings."""
+    published_others: dict[str, float] = {}  # noqa: RUF012 - pydantic copies defaults
+    """Its other figures, by measure."""
+    scores_start: bool = False
+    """Whether version 0 is scored even if not every task is. In format version 1, it is not."""
 
 
 class Watched(Section):
@@ -98,7 +111,9 @@ class Plan(Section):
         if self.experiment is None:
             return []
         last = self.experiment.versions
-        return list(range(last + 1)) if self.requested.score_every_task else [last]
+        if self.requested.score_every_task:
+            return list(range(last + 1))
+        return [0, last] if self.experiment.scores_start else [last]
 
     def probe_classes(self, version: int) -> int:
         """The size of a version's online probe, or 0."""
@@ -121,37 +136,6 @@ class Plan(Section):
                 name=found.name, location=place, label_column=columns.label, text_column=text
             )
         return self.model_copy(update={"watched": list(sets.values())})
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """The items to learn from, listed but not decoded."""
-
-    dataset: Dataset
-    columns: Columns
-    texts: list[str] | None = None
-    """Each item's partner, if the method takes pairs."""
-    skipped: list[Skipped] = field(default_factory=list)
-    given: Data | None = None
-    """As the user gave it, so that another rank can open it."""
-
-    @classmethod
-    def open(cls, data: Data, columns: Columns, settings: Settings) -> Self:
-        own_columns = columns if settings.modality == "text" else replace(columns, text=None)
-        images = open_data(data, settings.modality, own_columns)
-        if settings.method == CLOSED_FORM:
-            return cls(images, own_columns, given=data)
-        method = METHODS[settings.method]
-        if method.needs_labels:
-            images = images.labelled()
-        if not method.takes_pairs(settings.method_options):
-            return cls(images, columns)
-        captions = open_data(data, "text", columns)
-        if len(captions) != len(images) or (images.location and Path(images.location).is_dir()):
-            raise EverlearnError("Pairs come in a table with an image and a text on each row.")
-        texts = dict(reader := Reader(captions, decode_text))
-        warn_of_skipped(reader.skipped)
-        return cls(images.select(texts), columns, list(texts.values()), reader.skipped)
 
 
 @dataclass(frozen=True)
@@ -222,6 +206,7 @@ class Proposal:
                 images=count,
                 skipped=[] if number else unread,
                 settings=layers.settings,
+                strategy_keeps_images=STRATEGIES[layers.settings.strategy].keeps_images,
                 batch_may_shrink=self.layers.settings.batch_size is None,
             )
             for number, (name, count, layers) in enumerate(self._sized(readable))

@@ -17,6 +17,7 @@ from everlearn.encoders.loading import load
 from everlearn.ops.distributed import ranks
 from everlearn.runs.comparing import Learnt
 from everlearn.settings import Settings
+from everlearn.training.learner import with_views
 
 SUMS = "sums.safetensors"
 CARRYING_SAMPLE = 4096
@@ -28,7 +29,9 @@ def fit_closed_form(
 ) -> tuple[Learnt, list[Skipped]]:
     """Add a task to the version in `parent`. Other ranks call `open_task` for their `dataset`."""
     started, previous = time.monotonic(), load(parent)
-    adaptation = Adaptation(previous, _sums_in(parent), settings.projection, settings.seed)
+    adaptation = Adaptation(
+        with_views(previous, settings), _sums_in(parent), settings.projection, settings.seed
+    )
     with ranks.on_all_ranks(_measure_on_other_rank, parent, open_task, settings):
         shares = ranks.gather_streams([adaptation.measure(dataset)])
         measured = [share for stream in shares for share in stream]
@@ -42,7 +45,9 @@ def fit_closed_form(
 def _measure_on_other_rank(
     parent: Path, open_task: Callable[[], Dataset], settings: Settings
 ) -> None:
-    adaptation = Adaptation(load(parent), None, settings.projection, settings.seed)
+    adaptation = Adaptation(
+        with_views(load(parent), settings), None, settings.projection, settings.seed
+    )
     ranks.gather_streams([adaptation.measure(open_task())])
 
 
@@ -54,7 +59,9 @@ def with_projection(
     if not is_pretrained:  # there is no model to stay close to
         unset = {"own_weight": 0.0, "width": FROM_SCRATCH_WIDTH}
         chosen = chosen.model_copy(update=unset | chosen.model_dump(exclude_none=True))
-    adaptation = Adaptation(learnt.for_task(learnt.encoder), None, chosen, settings.seed)
+    adaptation = Adaptation(
+        with_views(learnt.for_task(learnt.encoder), settings), None, chosen, settings.seed
+    )
     if parent and learnt.previous and (earlier := _sums_in(parent)):
         before = replace(learnt.for_task(learnt.previous), projection=None)
         adaptation.carry(earlier, before, learnt.dataset.sample(CARRYING_SAMPLE))

@@ -3,7 +3,11 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from textwrap import shorten
+from typing import Any
+
+import numpy as np
 
 from everlearn.data.dataset import Skipped
 from everlearn.evaluation import continual
@@ -12,7 +16,6 @@ from everlearn.runs.defaults import Choice
 from everlearn.runs.folder import Metrics, RunFolder
 from everlearn.runs.plan import Plan
 from everlearn.storage import read_json
-from everlearn.strategies import STRATEGIES
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,16 @@ class TrainResult(Result):
 
 
 @dataclass(frozen=True)
+class LinearProbe:
+    """The offline linear probe on a network's own features, beside the main protocol."""
+
+    features: int
+    average_accuracy: float
+    accuracy_matrix: list[list[float]]
+    random_accuracy: list[float]
+
+
+@dataclass(frozen=True)
 class ExperimentResult(Result):
     protocol: str
     protocol_description: str
@@ -101,11 +114,23 @@ class ExperimentResult(Result):
     transfer_accuracy: float | None
     published_accuracy: float | None
     """The paper's figure, if these are its settings."""
+    published: dict[str, float]
+    """Each of its figures, by the name of the measure."""
+    untrained: dict[str, float]
+    """The measures of version 0, by the same names."""
+    features: int | None
+    """How many numbers of each image the protocol read, in the last version."""
+    linear_probe: LinearProbe | None
+    """For the protocol `vectors`."""
     keeps_images: bool
     tasks: list[str]
     train_seconds: float
     images_per_second: float
     skipped: list[Skipped]
+
+    @property
+    def linear_accuracy(self) -> float | None:
+        return self.linear_probe.average_accuracy if self.linear_probe else None
 
 
 @dataclass(frozen=True)
@@ -143,18 +168,32 @@ def train_result(
         loss_terms=logged[-1]["terms"] if logged else {},
         changes=added[-1].changes,
         added=added,
-        keeps_images=any(STRATEGIES[t.settings.strategy].keeps_images for t in plan.tasks[:last]),
+        keeps_images=any(task.keeps_images for task in plan.tasks[:last]),
         verdict=added[-1].verdict,
         default_version=run.default_version,
         **{name: summaries[-1][name] for name in ("spread", "effective_rank", "collapsed")},
     )
 
 
+def _measures(scores: dict[str, Any]) -> dict[str, float]:
+    found = {
+        "average_accuracy": scores.get("accuracy"),
+        "task_aware_accuracy": scores.get("task_aware_accuracy"),
+        "transfer_accuracy": scores.get("transfer_accuracy"),
+        "linear_accuracy": scores.get("linear_probe", {}).get("accuracy"),
+    }
+    return {name: float(np.mean(values)) for name, values in found.items() if values is not None}
+
+
 def experiment_result(run: RunFolder) -> ExperimentResult:
     plan = run.plan
     assert plan.experiment is not None
     scores = {version: read_json(run.scores_path(version)) for version in plan.scored_versions}
-    baseline, last = scores.pop(0, {}).get("accuracy"), scores[plan.experiment.versions]
+    start, last = scores.pop(0, {}), scores[plan.experiment.versions]
+    baseline, paper, linear = start.get("accuracy"), plan.experiment.published, None
+    if "linear_probe" in last:
+        rows = [row["linear_probe"]["accuracy"] for row in (start, *scores.values())]
+        linear = LinearProbe(last["linear_probe"]["features"], fmean(rows[-1]), rows[1:], rows[0])
     matrix = [row["accuracy"] for row in scores.values()]
     aware = [row["task_aware_accuracy"] for row in scores.values()]
     tasks, seconds = plan.tasks[: plan.experiment.versions], last["train_seconds"]
@@ -170,9 +209,13 @@ def experiment_result(run: RunFolder) -> ExperimentResult:
         random_accuracy=baseline,
         task_aware_accuracy=continual.average_accuracy(aware),
         task_aware_matrix=aware,
-        published_accuracy=plan.experiment.published,
+        published_accuracy=paper,
+        published=plan.experiment.published_others | ({"average_accuracy": paper} if paper else {}),
+        untrained=_measures(start),
+        features=last.get("features"),
+        linear_probe=linear,
         transfer_accuracy=last.get("transfer_accuracy"),
-        keeps_images=STRATEGIES[plan.requested.strategy].keeps_images,
+        keeps_images=tasks[0].keeps_images,
         tasks=plan.experiment.columns,
         train_seconds=seconds,
         images_per_second=sum(task.steps * task.batch_size for task in tasks) / seconds,

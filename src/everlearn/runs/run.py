@@ -19,13 +19,15 @@ from everlearn.encoders.folders import BOOSTED_FORMAT
 from everlearn.encoders.loading import Model, load, version_folder
 from everlearn.encoders.versions import REPLACEMENT, RUN_FORMAT, find_version
 from everlearn.errors import EverlearnError
+from everlearn.models.catalog import make_storable
 from everlearn.ops.distributed.ranks import on_rank_zero
 from everlearn.progress import log
 from everlearn.runs.defaults import Layers, for_data, given, resolve, resolve_update
 from everlearn.runs.drift import DriftResult, measure_drift
 from everlearn.runs.experiments import ExperimentData, run_experiment
 from everlearn.runs.folder import RunFolder, creating, discard, finishing, locked
-from everlearn.runs.plan import Plan, Proposal, TrainingData, Watch
+from everlearn.runs.grids import combinations
+from everlearn.runs.plan import Plan, Proposal, Watch
 from everlearn.runs.results import (
     DryRun,
     ExperimentResult,
@@ -33,7 +35,8 @@ from everlearn.runs.results import (
     experiment_result,
     train_result,
 )
-from everlearn.runs.sweeps import SWEEP_FORMAT, SweepResult, combinations, resume_sweep, start_sweep
+from everlearn.runs.sweeps import SWEEP_FORMAT, SweepResult, resume_sweep, start_sweep
+from everlearn.runs.training_data import TrainingData
 from everlearn.runs.versions import finish, prepare
 from everlearn.storage import PathLike, as_path
 from everlearn.training.learner import Learner, save_pretrained
@@ -143,7 +146,7 @@ class Run:
     @on_rank_zero
     def experiment(
         self,
-        recipe: PathLike,
+        recipe: PathLike | None,
         data: ExperimentData,
         *,
         devices: int | None = None,
@@ -152,7 +155,7 @@ class Run:
         **options: Any,
     ) -> ExperimentResult | SweepResult | DryRun:
         """Create the run, or a sweep of runs, as `everlearn.experiment` does."""
-        if len(grid := combinations(options)) > 1:
+        if len(grid := combinations(given(**options))) > 1:
             return start_sweep(self.path, recipe, grid, data, overwrite, dry_run)
         return run_experiment(self.path, recipe, grid[0], data, overwrite, dry_run)
 
@@ -187,12 +190,11 @@ def _named(model: "Model | None") -> Iterator[str | None]:
         )
         yield str(folder.resolve()) if folder and is_model else model and os.fspath(model)
         return
-    if not (network := load(model).network).is_storable:
-        raise EverlearnError(
-            "A plain module cannot be stored in a run. Use boost, or name a model."
-        )
+    network = load(model).network
+    if not network.is_storable:
+        log.info("The module counts as pretrained. To train one from scratch, register it.")
     with TemporaryDirectory() as place:
-        network.save(Path(place))
+        (network if network.is_storable else make_storable(network.build())).save(Path(place))
         yield place
 
 

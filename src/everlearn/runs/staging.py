@@ -14,6 +14,7 @@ from everlearn.data.dataset import Dataset, Skipped, chunks
 from everlearn.data.decoding import decode_to_disk, typical_side
 from everlearn.data.source import INDEX, PixelFile, Source
 from everlearn.data.splits import class_names, class_numbers
+from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.modalities.augmentation import Augmentation
 from everlearn.modalities.base import Modality, Sequential
@@ -24,7 +25,7 @@ from everlearn.training.learner import preprocessing_of
 CANVAS, PLAIN = "canvas", "plain"
 """The whole image, which crops are drawn from; and the image as the encoder sees it in use."""
 LARGEST_CANVAS_RATIO = 1.5
-TAGS = "tags.safetensors"
+TAGS, PARTNERS = "tags.safetensors", "partners"
 
 
 @dataclass(frozen=True)
@@ -54,31 +55,26 @@ class Staged:
         settings: Settings,
         with_canvas: bool = True,
         inputs: Sequential | None = None,
+        partners: Dataset | None = None,
     ) -> tuple[list[int], list[Skipped]]:
         """Decode `dataset`, whose rows these arrays describe. Return those kept, and the rest."""
         if inputs is not None:
             rows, skipped = SequenceSource.write(dataset, self.folder, inputs)
         else:
-            rows, skipped = self._write_images(dataset, settings, with_canvas)
+            rows, skipped = _write_images(
+                dataset, self.folder, settings, [PLAIN, CANVAS][: 1 + with_canvas]
+            )
+        if (
+            partners
+            and _write_images(partners.select(rows), self.folder / PARTNERS, settings, [CANVAS])[1]
+        ):
+            raise EverlearnError(f"{partners.name} changed while it was being read. Try again.")
         groups = class_numbers(dataset.labels, class_names(dataset.labels))
         arrays = {"tokens": self.tokens, "groups": groups}
         tags = np.stack([self.labels, self.columns, self.versions])[:, rows]
         kept = {name: values[rows] for name, values in arrays.items() if values is not None}
         storage.write_arrays(self.folder / TAGS, {"tags": tags, **kept})
         return rows, skipped
-
-    def _write_images(
-        self, dataset: Dataset, settings: Settings, with_canvas: bool
-    ) -> tuple[list[int], list[Skipped]]:
-        plain = preprocessing_of(settings)
-        renderings = {PLAIN: plain}
-        if with_canvas:
-            size = Augmentation.of(settings).size
-            side = int(np.clip(typical_side(dataset), size, size * LARGEST_CANVAS_RATIO))
-            canvas = {"size": side, "resize": side, "squash": True}
-            renderings[CANVAS] = plain.model_copy(update=canvas)
-        cache = storage.as_path(settings.cache) if settings.cache else None
-        return decode_to_disk(dataset, self.folder, renderings, 2 * plain.resize, cache)
 
     def for_training(self, inputs: Modality, settings: Settings) -> tuple[Any, Any]:
         """The source of a loader, and what makes its views."""
@@ -88,8 +84,12 @@ class Staged:
         return self.source(CANVAS), Augmentation.of(settings)
 
     def dataset(self, version: int, inputs: Modality) -> Dataset:
-        """The items of one version. Pictures come as they are after preprocessing."""
-        rows, host = np.flatnonzero(self.versions == version), torch.device("cpu")
+        """The items of one version."""
+        return self.items(np.flatnonzero(self.versions == version), inputs)
+
+    def items(self, rows: np.ndarray, inputs: Modality) -> Dataset:
+        """The items at some rows. Pictures come as they are after preprocessing."""
+        host = torch.device("cpu")
 
         def fetch(places: Sequence[int]) -> Iterator[Any]:
             for chunk in map(np.array, chunks(places, inputs.items_per_job)):
@@ -108,5 +108,27 @@ class Staged:
     def source(self, rendering: str) -> Source:
         return Source.open(self.folder, rendering, choose_device(), often=rendering == CANVAS)
 
+    def partners(self) -> Source | None:
+        folder = self.folder / PARTNERS
+        return Source.open(folder, CANVAS, choose_device(), often=True) if folder.exists() else None
+
     def embed(self, encoder: Any, rows: np.ndarray) -> Tensor:
-        return encoder.network.eager.embed_source(self.source(PLAIN), rows)
+        """Embed pictures as `encoder` does in use, with its projection if it has one."""
+        if not encoder.blocks:
+            return encoder.network.eager.embed_source(self.source(PLAIN), rows)
+        uncropped = encoder.reading(encoder.inputs.changed(resize=encoder.inputs.settings.size))
+        vectors = uncropped.embed_all(self.items(rows, encoder.inputs)).vectors
+        return torch.as_tensor(vectors, device=choose_device())
+
+
+def _write_images(
+    dataset: Dataset, folder: Path, settings: Settings, wanted: list[str]
+) -> tuple[list[int], list[Skipped]]:
+    plain = preprocessing_of(settings)
+    renderings = dict.fromkeys(wanted, plain)
+    if CANVAS in wanted:
+        size = Augmentation.of(settings).size
+        side = int(np.clip(typical_side(dataset), size, size * LARGEST_CANVAS_RATIO))
+        renderings[CANVAS] = plain.model_copy(update={"size": side, "resize": side, "squash": True})
+    cache = storage.as_path(settings.cache) if settings.cache else None
+    return decode_to_disk(dataset, folder, renderings, 2 * plain.resize, cache)

@@ -1,26 +1,28 @@
-"""Sweeps: one experiment for each method, strategy and seed, and their table."""
+"""Sweeps: one experiment for each combination of settings, and their table."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 from everlearn import storage
 from everlearn.data.opening import locate
 from everlearn.encoders.versions import REPLACEMENT, REPLACEMENTS, RUN_FORMAT, standing
-from everlearn.errors import Diverged, EverlearnError, UnsuitablePair
+from everlearn.errors import Diverged, EverlearnError
 from everlearn.methods import METHODS
+from everlearn.modalities.augmentation import VIEWS
+from everlearn.models.catalog import BACKBONES
 from everlearn.progress import log
-from everlearn.runs.defaults import Layers, given, resolve
-from everlearn.runs.experiments import Benchmark, ExperimentData
+from everlearn.runs.defaults import Layers
+from everlearn.runs.experiments import Benchmark, ExperimentData, is_paths
 from everlearn.runs.fingerprint import PYTHON, fingerprint
 from everlearn.runs.folder import RunFolder, creating, finishing, locked
+from everlearn.runs.grids import resolve_members
 from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
 from everlearn.runs.tables import Cell, render_tables
 from everlearn.runs.versions import finish
-from everlearn.settings import Section, Settings
+from everlearn.settings import SCORING, Section, Settings
 from everlearn.storage import Format, PathLike
 from everlearn.strategies import STRATEGIES
 from everlearn.training.learner import Learner
@@ -38,19 +40,27 @@ SWEEP_FORMAT = Format(
         ),
     ),
 )
-SWEPT = ("method", "strategy", "seed")
-OPTIONS = ("method_options", "strategy_options")
 
 
 class Grid(Section):
     """The content of sweep.json."""
 
-    recipe: str
-    inputs: dict[str, str | None] | None
+    recipe: str | None
+    inputs: dict[str, str | list[str] | None] | None
     """None if some of the data was in memory."""
     runs: dict[str, Settings]
     code: dict[str, str] = {}  # noqa: RUF012 - pydantic copies defaults
     """The fingerprint of the method and strategy that each run began with. Version 1 has none."""
+    variants: dict[str, str] = {}  # noqa: RUF012
+    """Each run's values of the swept settings, but for method, strategy and seed."""
+
+    def cells(self, names: Iterable[str]) -> dict[tuple[str, str, str], list[str]]:
+        """Group runs that differ only in their seed, by method, strategy and variant."""
+        groups: dict[tuple[str, str, str], list[str]] = {}
+        for name in names:
+            key = self.runs[name].method, self.runs[name].strategy, self.variants.get(name, "")
+            groups.setdefault(key, []).append(name)
+        return groups
 
 
 @dataclass(frozen=True)
@@ -68,40 +78,35 @@ class SweepResult:
     """Runs that were finished already, and were not trained again."""
 
 
-def combinations(options: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Give the options of each run. Several values come as a list, or with commas."""
-
-    def listed(value: Any) -> list[Any]:
-        value = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-        return list(dict.fromkeys(value)) if isinstance(value, Sequence) else [value]
-
-    if not (grid := list(product(*(listed(options.get(name)) for name in SWEPT)))):
-        raise EverlearnError("The list of methods, strategies or seeds is empty.")
-    return [given(**{**options, **dict(zip(SWEPT, values, strict=True))}) for values in grid]
-
-
 def start_sweep(
     out: Path,
-    recipe: PathLike,
+    recipe: PathLike | None,
     options: list[dict[str, Any]],
     data: ExperimentData,
     overwrite: bool,
     dry_run: bool,
 ) -> SweepResult | DryRun:
     """Run a new sweep, or go on with the one in `out`."""
-    runs = _resolve_runs(recipe, options)
-    settings = {name: layers.settings for name, layers in runs.items()}
-    grid = Grid(recipe=str(recipe), inputs=_located(data), runs=settings)
+    runs = resolve_members(recipe, options)
+    grid = Grid(
+        recipe=None if recipe is None else str(recipe),
+        inputs=_located(data),
+        runs={name: member.layers.settings for name, member in runs.items()},
+        variants={name: member.variant for name, member in runs.items()},
+    )
     if is_new := overwrite or not SWEEP_FORMAT.holds(out):
         storage.check_output(out, overwrite, SWEEP_FORMAT)
-    benchmark = Benchmark(data, next(iter(settings.values())))
-    proposals = {name: benchmark.propose(grid.recipe, layers) for name, layers in runs.items()}
+    proposals, cuts = {}, {}
+    for name, settings in grid.runs.items():
+        if (cut := settings.model_dump_json(include={"scenario", "tasks", "domains"})) not in cuts:
+            cuts[cut] = Benchmark(data, settings)
+        proposals[name] = cuts[cut].propose(grid.recipe, runs[name].layers)
     if dry_run:
         explained = [(name, *each) for name in runs for each in proposals[name].explain().items()]
         return DryRun(out, {f"{name}, {version}": found for name, version, found in explained})
-    pairs = {(s.method, s.strategy): s for s in (p.layers.settings for p in proposals.values())}
-    for each in pairs.values():  # before anything is trained or replaced
-        Learner(each).check(each, len(benchmark.cut.classes))
+    for name, *_ in grid.cells(runs).values():  # before anything is trained or replaced
+        settings = proposals[name].layers.settings
+        Learner(settings).check(settings, len(proposals[name].before.classes))
     if is_new:
         with creating(out, overwrite, SWEEP_FORMAT) as draft:
             SWEEP_FORMAT.write(draft, grid.model_dump(mode="json"))
@@ -116,34 +121,24 @@ def resume_sweep(out: Path) -> SweepResult:
     return _sweep(out, grid, ExperimentData(**grid.inputs))  # type: ignore[arg-type]
 
 
-def _resolve_runs(recipe: PathLike, grid: list[dict[str, Any]]) -> dict[str, Layers]:
-    """Resolve each suitable combination. An option goes only to the components that have it."""
-    runs, used = {}, set()
-    for options in grid:
-        try:
-            plain = resolve(recipe, {k: v for k, v in options.items() if k not in OPTIONS}).settings
-        except UnsuitablePair as reason:
-            log.warning(f"Left out of the sweep: {reason}")
-            continue
-        asked = Settings.parse({kind: options.get(kind, {}) for kind in OPTIONS})
-        own = {
-            kind: {k: v for k, v in getattr(asked, kind).items() if k in getattr(plain, kind)}
-            for kind in OPTIONS
-        }
-        used |= {(kind, name) for kind in OPTIONS for name in own[kind]}
-        runs[f"{plain.method}-{plain.strategy}-{plain.seed}"] = resolve(recipe, options | own)
-    if not runs:
-        raise EverlearnError("None of those methods suits any of those strategies.")
-    if unused := {(kind, name) for kind in OPTIONS for name in grid[0].get(kind, {})} - used:
-        raise EverlearnError(f"Nothing in the sweep has the setting '{'.'.join(min(unused))}'.")
-    return runs
+def runs_by_cell(sweep: Path) -> dict[str, list[RunFolder]]:
+    """Give the runs that a sweep has begun, under a name for each cell of its table."""
+    grid, home = Grid.parse(SWEEP_FORMAT.read(standing(sweep))), standing(sweep) / "runs"
+    cells = grid.cells(name for name in grid.runs if RUN_FORMAT.holds(home / name))
+    return {
+        ", ".join(filter(None, cell)): [RunFolder(home / name) for name in names]
+        for cell, names in cells.items()
+    }
 
 
-def _located(data: ExperimentData) -> dict[str, str | None] | None:
-    sets = {name: value for name, value in vars(data).items() if name != "label_column"}
-    if not all(value is None or storage.is_path(value) for value in sets.values()):
-        return None
-    return vars(data) | {name: locate(value) for name, value in sets.items() if value is not None}
+def _located(data: ExperimentData) -> dict[str, Any] | None:
+    located = vars(data).copy()
+    for name, value in vars(data).items():
+        if name != "label_column" and value is not None:
+            if not (storage.is_path(value) or is_paths(value)):
+                return None
+            located[name] = locate(value) if storage.is_path(value) else list(map(locate, value))
+    return located
 
 
 def _sweep(out: Path, grid: Grid, data: ExperimentData) -> SweepResult:
@@ -163,7 +158,8 @@ def _sweep(out: Path, grid: Grid, data: ExperimentData) -> SweepResult:
                 with creating(run.path, overwrite=False) as draft:
                     benchmark.stage(benchmark.propose(grid.recipe, layers), RunFolder(draft))
             # From random weights, most strategies have no past and train the same first task.
-            first_task = settings.model_dump_json(exclude={"strategy", "strategy_options"})
+            idle = set() if settings.protocol == "online" else SCORING
+            first_task = settings.model_dump_json(exclude={"strategy", "strategy_options", *idle})
             shares = not (STRATEGIES[settings.strategy].changes_first_task or run.start_of(1))
             try:
                 with locked(run.path):
@@ -177,17 +173,24 @@ def _sweep(out: Path, grid: Grid, data: ExperimentData) -> SweepResult:
         if not results:
             raise Diverged("Every run of the sweep diverged. Lower optimizer.lr.")
 
-        seeds: dict[tuple[str, str], list[ExperimentResult]] = {}
-        for name, result in results.items():
-            seeds.setdefault((grid.runs[name].method, grid.runs[name].strategy), []).append(result)
-        cells = [Cell.of(*pair, own) for pair, own in seeds.items()]
-        protocol, description = result.protocol, result.protocol_description
+        cells = [
+            Cell.of(*cell, [results[name] for name in names])
+            for cell, names in grid.cells(results).items()
+        ]
+        protocol = ", ".join(dict.fromkeys(each.protocol for each in results.values()))
+        description = " or ".join(dict.fromkeys(r.protocol_description for r in results.values()))
         tables = render_tables(cells, description)
         for suffix, text in tables.items():
             storage.write_text(folder / f"table.{suffix}", text)
     files = [out / f"table.{suffix}" for suffix in tables]
     diverged = [name for name in grid.runs if name not in results]
     return SweepResult(out, protocol, description, cells, tables["md"], files, diverged, reused)
+
+
+def _components(settings: Settings) -> list[Any]:
+    own = [VIEWS[name] for name in settings.views.extra]
+    own += [BACKBONES[name] for name in BACKBONES if name == settings.backbone]
+    return [METHODS[settings.method], STRATEGIES[settings.strategy], *own]
 
 
 def _record(folder: Path, grid: Grid) -> list[str]:
@@ -202,7 +205,7 @@ def _record(folder: Path, grid: Grid) -> list[str]:
             f"{folder} holds a sweep with other data, settings or runs. To go on, repeat "
             "its command, to which you may add. Or choose another --out, or pass --overwrite."
         )
-    code = {n: fingerprint(METHODS[s.method], STRATEGIES[s.strategy]) for n, s in grid.runs.items()}
+    code = {name: fingerprint(*_components(settings)) for name, settings in grid.runs.items()}
     if unchecked := [name for name in begun if not before.code.get(name, "").startswith(PYTHON)]:
         log.warning(
             f"Another version of everlearn or Python began {', '.join(unchecked)}, so changes to "

@@ -52,7 +52,10 @@ def prepare(run: RunFolder, proposal: Proposal, pending: Path) -> tuple[Plan, Le
     staged = Staged(pending / "train", labels, np.zeros_like(labels), versions, tokens)
     inputs = learner.method.backbone.inputs
     written = staged.write(
-        data.dataset, settings, inputs=inputs if isinstance(inputs, Sequential) else None
+        data.dataset,
+        settings,
+        inputs=inputs if isinstance(inputs, Sequential) else None,
+        partners=data.partners,
     )
     return proposal.plan(*written), learner
 
@@ -202,6 +205,7 @@ class _Job:
             self.version,
             task.epochs,
             staged.tokens,
+            staged.partners(),
         )
         if learner.probe is not None:
             labelled = probe_rows(staged, task.settings)

@@ -29,7 +29,7 @@ def peak_rate(settings: OptimizerSettings, batch_size: int) -> float:
 def learning_rate(
     settings: OptimizerSettings, step: int, steps_per_epoch: int, epochs: int, batch_size: int
 ) -> float:
-    """Give a step's rate: a linear warm-up to the peak, then half a cosine to `final_lr`."""
+    """Give a step's rate: a linear warm-up to the peak, then half a cosine to the final rate."""
     peak = peak_rate(settings, batch_size)
     ticks_per_epoch = steps_per_epoch if settings.interval == "step" else 1
     tick, ticks = step * ticks_per_epoch // steps_per_epoch, epochs * ticks_per_epoch
@@ -42,7 +42,8 @@ def learning_rate(
     if tick < warmup:
         return peak
     cosine = (1 + math.cos(math.pi * (tick - warmup) / (ticks - warmup))) / 2
-    return settings.final_lr + (peak - settings.final_lr) * cosine
+    final = max(settings.final_lr, settings.final_lr_share * peak)
+    return final + (peak - final) * cosine
 
 
 class LARS(Optimizer):
