@@ -48,3 +48,6 @@ class Registry(Generic[Entry]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+    def __contains__(self, name: object) -> bool:
+        return name in iter(self)

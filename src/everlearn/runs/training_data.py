@@ -45,17 +45,11 @@ class TrainingData:
         method, column = METHODS[settings.method], settings.pair_column
         if column and (settings.modality != "image" or method.takes_pairs(settings.method_options)):
             raise EverlearnError("pair_column pairs images with images. Leave it out here.")
-        others = (
-            open_data(data, "image", replace(columns, text=column))
-            if column
-            else open_data(data, "text", columns)
-        )
+        named = replace(columns, text=column or columns.text)
+        others = open_data(data, "image" if column else "text", named)
         is_folder = images.location and Path(images.location).is_dir()
-        if (
-            len(others) != len(images)
-            or is_folder
-            or (column and others.ids == images.ids and Path(images.ids[0]).is_file())
-        ):
+        # Notes say which column was read. Data that has no columns is read the same way twice.
+        if len(others) != len(images) or is_folder or (column and others.notes == images.notes):
             second = f"another in '{column}'" if column else "a text"
             raise EverlearnError(f"Pairs come in a table with an image and {second} on each row.")
         if method.needs_labels:
