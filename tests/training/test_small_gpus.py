@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import everlearn
 from everlearn.methods import METHODS
+from everlearn.models.freezing import frozen_copy
 from everlearn.runs.folder import RunFolder
 from everlearn.training import footprint, trainer
 from everlearn.training.loop import Checkpoint
@@ -84,6 +85,14 @@ def test_float16_has_the_loss_and_gradient_of_float32(monkeypatch, method):
         found.append([terms["loss"].item(), terms["gradient_norm"].item()])
     assert found[1] != found[0]
     assert found[1] == pytest.approx(found[0], rel=0.1)
+
+
+def test_a_frozen_backbone_with_a_head_runs_in_float16():
+    backbone, images = make_trainer({}).method.backbone.cpu().eval(), torch.rand(2, 3, 16, 16)
+    backbone.head.append(torch.nn.Linear(backbone.width, 4))
+    with torch.autocast("cpu", torch.float16):
+        found = frozen_copy(backbone, torch.float16)(images)
+    torch.testing.assert_close(found, backbone(images), atol=0.01, rtol=0.01)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon", "lars"])

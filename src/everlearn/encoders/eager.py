@@ -44,7 +44,7 @@ class EagerRuntime:
         fold_batch_norm(backbone.eval().network, keep=self.layer)
         freeze(backbone.core, full_range(self.dtype))  # float16 may have to give way to float32
         self.backbone = backbone.requires_grad_(False).to(self.device)
-        is_skipping = backbone.reads_first_token
+        is_skipping = backbone.reads_first_token and backbone.stages
         self._after_attention = products_after_attention(backbone.stages[-1]) if is_skipping else []
 
     def __call__(self, batch: np.ndarray, poolings: Collection[str]) -> dict[str, np.ndarray]:

@@ -22,7 +22,8 @@ def frozen_copy(network: Network, dtype: torch.dtype, batch_statistics: bool = F
     copy = deepcopy(network).train(batch_statistics)
     if not batch_statistics:
         fold_batch_norm(copy)
-    return freeze(copy, dtype)
+    freeze(getattr(copy, "core", copy), dtype)  # a backbone's head runs in float32
+    return copy.requires_grad_(False)
 
 
 def freeze(network: Network, dtype: torch.dtype) -> Network:

@@ -67,8 +67,9 @@ class Trainer:
         return self.loader.steps
 
     def shrink_batch(self, size: int) -> None:
-        for loader in filter(None, (self.loader, self.probe and self.probe.loader)):
-            loader.batch_size = min(loader.batch_size, size)
+        self.loader.batch_size = size
+        if self.probe and self.probe.loader:
+            self.probe.loader.batch_size = min(self.probe.loader.batch_size, size)
 
     def learning_rate(self, step: int) -> float:
         loader = self.loader
