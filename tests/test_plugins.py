@@ -190,5 +190,5 @@ def test_what_a_graph_would_get_wrong_gets_no_graph(change):
 def test_a_graph_calls_only_what_is_listed(step):
     described = json.loads(json.dumps(graph.describe(Mixed(), 16)))
     described["steps"]["training"][1] = step
-    with pytest.raises(KeyError, match=step[1]):
+    with pytest.raises(EverlearnError, match=step[1]):
         graph.build(described)(torch.zeros(2, 3, 16, 16))

@@ -18,6 +18,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
+from everlearn.errors import EverlearnError
+
 Graph = dict[str, Any]
 
 
@@ -69,11 +71,11 @@ def describe(network: nn.Module, size: int) -> Graph | None:
 def build(graph: Graph) -> nn.Module:
     """Make the network that a graph describes. Its weights are still to be loaded."""
     if "arguments" in graph:
-        module = LAYERS[graph["kind"]](**_decoded(graph["arguments"], []))
+        module = _listed(LAYERS, graph["kind"])(**_decoded(graph["arguments"], []))
     elif "steps" in graph:
         module = _class_named(graph["kind"])(graph)
     else:
-        module = CONTAINERS[graph["kind"]]()
+        module = _listed(CONTAINERS, graph["kind"])()
     for name, child in graph["children"]:
         module.add_module(name, build(child))
     for name in graph["frozen"]:
@@ -109,9 +111,18 @@ class Traced(nn.Module):
             elif target == "getattr" and args[1] in ATTRIBUTES:
                 value = getattr(*args)
             else:
-                value = FUNCTIONS[target](*args, **kwargs)
+                value = _listed(FUNCTIONS, target)(*args, **kwargs)
             values.append(value)
         return value
+
+
+def _listed(known: dict[str, Any], name: str) -> Any:
+    if name not in known:
+        raise EverlearnError(
+            f"The stored network uses '{name}', which this everlearn does not run. Upgrade it, or "
+            "restore the run from a backup."
+        )
+    return known[name]
 
 
 @cache

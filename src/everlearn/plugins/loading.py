@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import entry_points
@@ -20,25 +21,18 @@ MODULE_PREFIX = "everlearn_plugin_"
 Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 _imported: set[object] = set()
+_lock = threading.RLock()  # decoding threads look views up, and must wait for an import to end
 
 
 def load_plugins(files: Files = None) -> None:
     """Import each installed plugin, each in the environment variable, and `files`, once."""
-    for entry in _installed():
-        if entry not in _imported:
-            _imported.add(entry)
-            try:
-                entry.load()
-            except Exception as error:  # it must not stop the work that does not need it
-                logging.getLogger("everlearn").warning(
-                    f"The installed plugin '{entry.name}' is left out: {first_line(error)}"
-                )
     inherited = list(filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)))
     named = [files] if isinstance(files, str | os.PathLike) else files or []
     paths = dict.fromkeys(Path(file).expanduser().resolve() for file in (*inherited, *named))
-    for path in paths:
-        if path not in _imported:
-            _import_file(path)
+    with _lock:
+        for plugin in (*_installed(), *paths):
+            if plugin not in _imported:
+                _import_file(plugin) if isinstance(plugin, Path) else _import_installed(plugin)
     if named:
         os.environ[VARIABLE] = os.pathsep.join(map(str, paths))
 
@@ -54,6 +48,16 @@ def origin_of(component: Any) -> str:
 @cache
 def _installed() -> list[Any]:
     return list(entry_points(group=ENTRY_POINTS))
+
+
+def _import_installed(entry: Any) -> None:
+    _imported.add(entry)
+    try:
+        entry.load()
+    except Exception as error:  # it must not stop the work that does not need it
+        logging.getLogger("everlearn").warning(
+            f"The installed plugin '{entry.name}' is left out: {first_line(error)}"
+        )
 
 
 def _import_file(path: Path) -> None:
