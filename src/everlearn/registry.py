@@ -50,4 +50,5 @@ class Registry(Generic[Entry]):
         return sum(1 for _ in self)
 
     def __contains__(self, name: object) -> bool:
-        return name in iter(self)
+        load_plugins()
+        return name in self._entries

@@ -55,7 +55,8 @@ def train(
             pretrained weights), pnr, finetune, ewc, less-forget, pod; or er, der or lump, which
             keep items.
         backbone: widenet (default on a CPU), resnet18 (on a GPU), a timm model, or any
-            pretrained image, text or audio model, such as facebook/dinov2-small.
+            pretrained image, text or audio model, such as facebook/dinov2-small; or one
+            that a plugin registers.
         recipe: A packaged recipe or a YAML file of settings.
         epochs: Passes over the data. Default: from its size.
         batch_size: Items in a step. Default: from the data.

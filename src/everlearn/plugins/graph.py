@@ -61,7 +61,7 @@ def describe(network: nn.Module, size: int) -> Graph | None:
             if _random_state() != draws:  # a draw made while tracing would be fixed for ever
                 return None
             (rebuilt := build(graph)).load_state_dict(network.state_dict())
-            original = deepcopy(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+            original = deepcopy(network).to(memory_format=torch.contiguous_format)
             torch.testing.assert_close(_trial(rebuilt, size), _trial(original, size))
     except Exception:  # tracing someone else's code can fail in any way
         return None

@@ -183,12 +183,13 @@ class Run:
 @contextmanager
 def _named(model: "Model | None") -> Iterator[str | None]:
     """Give a backbone a name that settings can hold, by storing it for now if it has none."""
-    if model is None or (storage.is_path(model) and not BOOSTED_FORMAT.holds(as_path(model))):
-        folder = model and (version_folder(model) or as_path(model))
-        is_model = folder and any(
-            (folder / name).is_file() for name in ("config.json", "encoder.json")
-        )
-        yield str(folder.resolve()) if folder and is_model else model and os.fspath(model)
+    if model is None:
+        yield None
+        return
+    if storage.is_path(model) and not BOOSTED_FORMAT.holds(as_path(model)):
+        folder = version_folder(model) or as_path(model)
+        is_model = any((folder / name).is_file() for name in ("config.json", "encoder.json"))
+        yield str(folder.resolve()) if is_model else os.fspath(model)
         return
     network = load(model).network
     if not network.is_storable:

@@ -188,7 +188,7 @@ def _sweep(out: Path, grid: Grid, data: ExperimentData) -> SweepResult:
 
 
 def _components(settings: Settings) -> list[Any]:
-    own = [VIEWS[name] for name in settings.views.extra]
+    own: list[Any] = [VIEWS[name] for name in settings.views.extra]
     own += [BACKBONES[name] for name in BACKBONES if name == settings.backbone]
     return [METHODS[settings.method], STRATEGIES[settings.strategy], *own]
 

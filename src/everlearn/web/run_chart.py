@@ -47,7 +47,8 @@ def draw(lines: dict[str, list[ExperimentResult]]) -> Figure:
         marker, colour = styles[number % len(styles)]
         has_start = all(seed.random_accuracy for seed in seeds)
         versions = [0] * has_start + seeds[0].versions
-        scores = np.mean([[s.random_accuracy] * has_start + s.accuracy_matrix for s in seeds], 2)
+        matrices: Any = [[s.random_accuracy] * has_start + s.accuracy_matrix for s in seeds]
+        scores = np.mean(matrices, axis=2)
         style = {"marker": marker, "markersize": 4}
         if versions[-1] == 1 < longest:  # one task, as in joint training, is a level to reach
             versions, scores, style = [0, longest], scores[:, [-1, -1]], {"linestyle": "--"}
@@ -71,7 +72,8 @@ def draw(lines: dict[str, list[ExperimentResult]]) -> Figure:
 
 def _results(runs: Sequence[PathLike]) -> dict[str, list[ExperimentResult]]:
     """A line for each run, and one for each cell of a sweep that has a finished run."""
-    folders, lines = list(map(as_path, runs)), {}
+    folders = list(map(as_path, runs))
+    lines: dict[str, list[ExperimentResult]] = {}
     is_named_alike = len({folder.resolve().name for folder in folders}) < len(folders)
     for folder in folders:
         name = str(folder) if is_named_alike else folder.resolve().name
