@@ -1,4 +1,6 @@
+import os
 from functools import cache
+from importlib.util import find_spec
 
 import pytest
 from helpers import TINY, write_images
@@ -9,6 +11,18 @@ import everlearn
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+os.environ["EVERLEARN_RUNTIME"] = "torch"  # tracing each tiny model would take minutes
+
+
+@pytest.fixture
+def graphs(monkeypatch, tmp_path):
+    """Let graphs be used as they are by default, and give the folder that they are kept in."""
+    if not find_spec("openvino"):
+        pytest.skip("OpenVINO is not installed on this kind of CPU")
+    monkeypatch.delenv("EVERLEARN_RUNTIME")
+    monkeypatch.setenv("EVERLEARN_DEVICE", "cpu")
+    monkeypatch.setenv("EVERLEARN_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "graphs"
 
 
 @pytest.fixture(scope="session")

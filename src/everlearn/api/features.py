@@ -56,6 +56,7 @@ def embed(
     branch: int | None = None,
     truncate: bool = False,
     value_range: str | None = None,
+    fast: bool = False,
     devices: int | None = None,
     text_column: str | None = None,
     overwrite: bool = False,
@@ -69,6 +70,7 @@ def embed(
         branch: 1 or 2: the side of a two-branch run to use.
         truncate: Read only the start of a long text or clip, and the centre of a long image.
         value_range: LOW,HIGH: the values of deep or float pixels that become black and white.
+        fast: On a CPU, use 8-bit arithmetic if it keeps the neighbours in a sample of the data.
         devices: Share the work between this many GPUs of this machine.
         text_column: A table's column of texts.
         overwrite: Replace an existing file.
@@ -80,7 +82,9 @@ def embed(
     opener = partial(
         load, model, branch=branch, truncate=truncate, value_range=value_range
     )  # every process loads its own
-    return embed(opener, data, out, devices=devices, text_column=text_column, overwrite=overwrite)
+    return embed(
+        opener, data, out, fast=fast, devices=devices, text_column=text_column, overwrite=overwrite
+    )
 
 
 def evaluate(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def index(
     label_column: str | None = None,
     id_column: str | None = None,
     truncate: bool = False,
+    value_range: str | None = None,
+    fast: bool = False,
     overwrite: bool = False,
 ) -> AddResult:
     """Make images, texts or clips searchable.
@@ -45,13 +48,17 @@ def index(
         label_column: A table's column of labels.
         id_column: A table's column that names each row. Default: one called id.
         truncate: Read only the start of a long text or clip, and the centre of a long image.
+        value_range: LOW,HIGH: the values of deep or float pixels that become black and white.
+        fast: On a CPU, use 8-bit arithmetic if it keeps the neighbours in a sample of the data.
         overwrite: Replace an existing index.
     """
     from everlearn.data.columns import Columns
+    from everlearn.encoders.loading import load
     from everlearn.indexing.filling import create_index
 
     columns = Columns(text_column, label_column, id_column)
-    return create_index(model, data, out, columns, overwrite, truncate)
+    opener = partial(load, model, truncate=truncate, value_range=value_range)
+    return create_index(opener, data, out, columns, overwrite, fast)
 
 
 def add(

@@ -1,12 +1,11 @@
 """A frozen backbone run by torch: on any device, and with gradients."""
 
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from everlearn.data.source import Source
 from everlearn.errors import is_out_of_memory
@@ -18,8 +17,8 @@ from everlearn.hardware import (
     mixed_precision,
     send,
 )
-from everlearn.models.anatomy import find_layer, products_after_attention
-from everlearn.models.architecture import MEAN, OWN
+from everlearn.models.anatomy import find_layer
+from everlearn.models.architecture import OWN
 from everlearn.models.attention import fastest_attention
 from everlearn.models.backbone import Backbone
 from everlearn.models.freezing import fold_batch_norm, freeze
@@ -44,8 +43,6 @@ class EagerRuntime:
         fold_batch_norm(backbone.eval().network, keep=self.layer)
         freeze(backbone.core, full_range(self.dtype))  # float16 may have to give way to float32
         self.backbone = backbone.requires_grad_(False).to(self.device)
-        is_skipping = backbone.reads_first_token and backbone.stages
-        self._after_attention = products_after_attention(backbone.stages[-1]) if is_skipping else []
 
     def __call__(self, batch: np.ndarray, poolings: Collection[str]) -> dict[str, np.ndarray]:
         pooled = self._infer(lambda part: self.pool(part, poolings), batch)
@@ -53,24 +50,13 @@ class EagerRuntime:
 
     def pool(self, batch: Any, poolings: Collection[str]) -> dict[str, Tensor]:
         """The named poolings of one batch, on the device."""
-        with self._running(first_token_only=MEAN not in poolings):
+        dtype = full_range(self.dtype) if torch.is_grad_enabled() else self.dtype
+        with mixed_precision(self.device, dtype), fastest_attention(self.device, dtype):
             return self.backbone.pool(send(batch, self.device), poolings)
-
-    def tokens(self, batch: Any) -> Tensor:
-        """The last tokens, or the last stage's maps as tokens."""
-        depth = len(self.backbone.stages)
-        with self._running(first_token_only=False):
-            output = self.backbone.run(send(batch, self.device), [depth] if depth else [])
-        last = output.stages[depth] if output.tokens is None else output.tokens
-        return (last.flatten(2).mT if last.ndim == 4 else last).float()
 
     def embed(self, batch: Any) -> Tensor:
         """The network's own vectors, on the device."""
         return self._infer(lambda part: self.pool(part, [OWN]), batch)[OWN]
-
-    def embed_tokens(self, batch: Any) -> Tensor:
-        """`tokens`, where no gradient is wanted."""
-        return self._infer(lambda part: {OWN: self.tokens(part)}, batch)[OWN]
 
     def embed_source(self, source: Source, rows: np.ndarray) -> Tensor:
         """The network's own vectors of staged pictures."""
@@ -105,17 +91,3 @@ class EagerRuntime:
         log.info("This model overflows float16, so it runs in float32 from here on.")
         self.dtype = torch.float32
         return self.within_memory(in_parts)
-
-    def _running(self, first_token_only: bool) -> ExitStack:
-        stack = ExitStack()
-        dtype = full_range(self.dtype) if torch.is_grad_enabled() else self.dtype
-        stack.enter_context(mixed_precision(self.device, dtype))
-        stack.enter_context(fastest_attention(self.device, dtype))
-        # Each treats tokens alone, and residual sums broadcast the one row that is left.
-        for product in self._after_attention if first_token_only else ():
-            stack.enter_context(product.register_forward_pre_hook(_first_token))
-        return stack
-
-
-def _first_token(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
-    return (inputs[0][:, :1].contiguous(),)

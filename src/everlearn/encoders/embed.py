@@ -58,6 +58,7 @@ def embed(
     data: Data,
     out: PathLike,
     *,
+    fast: bool = False,
     devices: int | None = None,
     text_column: str | None = None,
     overwrite: bool = False,
@@ -74,6 +75,12 @@ def embed(
     if dataset.location and Path(dataset.location).resolve() == path.resolve():
         raise EverlearnError(f"{path} is the input. Choose another --out.")
 
+    if fast:
+        from everlearn.encoders.fast import made_fast
+
+        if ranks.world_size() > 1:
+            raise EverlearnError("--fast is for one process on a CPU. Leave out --devices.")
+        encoder = made_fast(encoder, dataset)
     started = time.monotonic()
     request = (open_encoder, data, text_column, _task_digest(encoder, dataset))
     skipped = list(dataset.left_out)

@@ -116,7 +116,7 @@ class Encoder:
     @cached_property
     def _before_projection(self) -> str:
         gradients = [self.gradients.identity, self.network.layer or ""] if self.gradients else []
-        return digest(self.network.profile.identity, self.inputs.identity, *self.blocks, *gradients)
+        return digest(self.network.identity, self.inputs.identity, *self.blocks, *gradients)
 
     @property
     def unprojected(self) -> Self:
@@ -171,6 +171,7 @@ class Encoder:
     def chunks(self, reader: Reader[Any]) -> Iterator[tuple[list[int], list[Any]]]:
         """A reader's rows and prepared items, in groups that are worth a pass and fit in memory."""
         reader.items_per_job = min(reader.items_per_job, self.inputs.items_per_job)
+        self.network.expect(len(reader.dataset))
         passes = 1 + (self.gradients.view_count if self.gradients else 0)
         with progress("Embedding", len(reader.dataset), "items") as reach:
             for chunk in _grouped(reader, self.inputs.chunk_size / passes):

@@ -18,13 +18,13 @@ from everlearn.ops.projection import Projection
 from everlearn.settings import Section, Vote
 from everlearn.storage import Format, digest
 
-STATE, PROJECTION = "state.safetensors", "projection.safetensors"
+STATE, PROJECTION, INT8 = "state.safetensors", "projection.safetensors", "int8.safetensors"
 BACKBONE_FILES = (ENCODER_FORMAT.filename, WEIGHTS, HEAD, TOKENIZER)
 BOOSTED_FORMAT = Format(
     "everlearn boosted encoder",
     "boosted.json",
     version=2,
-    entries=(STATE, PROJECTION, *BACKBONE_FILES),
+    entries=(STATE, PROJECTION, INT8, *BACKBONE_FILES),
 )
 
 
@@ -83,6 +83,8 @@ def save_encoder(encoder: Encoder, folder: Path, with_backbone: bool = True) -> 
         storage.write_tensors(folder / STATE, gradients.state_dict())
     if encoder.projection:
         storage.write_arrays(folder / PROJECTION, encoder.projection.arrays())
+    if network.int8_ranges:
+        storage.write_arrays(folder / INT8, network.int8_ranges)
     BOOSTED_FORMAT.write(folder, described.model_dump(mode="json", exclude={"projection"}))
 
 
@@ -100,6 +102,8 @@ def open_boosted(folder: Path, network: Network) -> Encoder:
             f"{network.source or 'this module'} has now, so its vectors would not match. Restore "
             "that model, or boost again."
         )
+    if (folder / INT8).exists():
+        network = network.in_int8(storage.read_arrays(folder / INT8))
     encoder = Encoder(network, inputs, vote=saved.vote, former_identity=saved.former_identity)
     encoder = with_blocks(encoder, saved.blocks, saved.seed)
     state = storage.read_tensors(folder / STATE) if encoder.gradients or saved.is_version_1 else {}

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -53,7 +54,7 @@ def load(
 
 def frozen_encoder(backbone: "Backbone") -> Encoder:
     """An encoder around a copy of a backbone, which training can go on changing."""
-    return Encoder.plain(Network.of(partial(deepcopy, backbone)))
+    return Encoder.plain(replace(Network.of(partial(deepcopy, backbone)), may_trace=False))
 
 
 def version_folder(name: PathLike) -> Path | None:

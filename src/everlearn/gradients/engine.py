@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from everlearn.errors import EverlearnError
+from everlearn.models.architecture import PATCHES
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Trace:
                 readings.append(
                     runtime.pool(collated, poolings)
                     if is_pooled
-                    else {TOKENS: runtime.tokens(collated)}
+                    else {TOKENS: runtime.pool(collated, [PATCHES])[PATCHES]}
                 )
             self.pooled = {
                 name: torch.cat([r[name] for r in readings])[order] for name in readings[0]

@@ -1,6 +1,7 @@
 """Make an index, and fill one from data or from the vectors that `embed` wrote."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from everlearn.data.dataset import warn_of_skipped
 from everlearn.data.opening import Data, locate, open_data
 from everlearn.data.vectors import maker_of
 from everlearn.encoders.encoder import Encoder
-from everlearn.encoders.loading import Model, load
+from everlearn.encoders.fast import made_fast
 from everlearn.indexing.adding import add_dataset
 from everlearn.indexing.database import count_items
 from everlearn.indexing.embedding import new_state, other_encoder
@@ -23,14 +24,20 @@ from everlearn.storage import PathLike, as_path, is_path
 
 
 def create_index(
-    model: Model, data: Data, out: PathLike, columns: Columns, overwrite: bool, truncate: bool
+    open_encoder: Callable[[], Encoder],
+    data: Data,
+    out: PathLike,
+    columns: Columns,
+    overwrite: bool,
+    fast: bool,
 ) -> AddResult:
     folder = as_path(out)
     storage.check_output(folder, overwrite, INDEX_FORMAT)
-    encoder, is_replacing = load(model, truncate=truncate), INDEX_FORMAT.holds(folder)
+    encoder, is_replacing = open_encoder(), INDEX_FORMAT.holds(folder)
     if not _maker(data):
         data = open_data(_located(data), encoder.modality, columns)
         encoder = encoder.for_documents().fitted_to(data)
+        encoder = made_fast(encoder, data) if fast else encoder
     with storage.replacing(folder, overwrite, INDEX_FORMAT) as draft:
         (store := Store(draft)).create()
         with store.transaction() as db:

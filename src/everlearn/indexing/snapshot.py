@@ -1,14 +1,17 @@
 """The copy of its encoder that an index keeps, so that a query needs nothing else."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 
 from everlearn.encoders import folders
 from everlearn.encoders.encoder import Encoder
-from everlearn.encoders.folders import BOOSTED_FORMAT, Boosted
+from everlearn.encoders.folders import BOOSTED_FORMAT, INT8, Boosted
 from everlearn.encoders.loading import Model, load, open_version_1
 from everlearn.errors import EverlearnError
 from everlearn.models.architecture import ENCODER_FORMAT
 from everlearn.progress import log
+from everlearn.storage import read_arrays
 
 FITTED = ("value_range", "prompt", "truncate")
 """The settings that an index may have chosen for its encoder."""
@@ -21,6 +24,13 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
             "A module cannot be stored, so pass it as model=... to each call on this index."
         )
     folders.save_encoder(encoder, folder)
+    _expect_queries(encoder)
+
+
+def _expect_queries(encoder: Encoder) -> Encoder:
+    """A graph always pays here, since each later command then starts without torch."""
+    encoder.network.expect(math.inf)
+    return encoder
 
 
 def open_encoder(folder: Path, given: "Model | None" = None) -> Encoder:
@@ -28,9 +38,11 @@ def open_encoder(folder: Path, given: "Model | None" = None) -> Encoder:
     if given is None:
         if not ENCODER_FORMAT.holds(folder):
             raise EverlearnError("The index was made from a module in Python. Pass it as model=...")
-        return load(folder)
+        return _expect_queries(load(folder))
     encoder = load(given)
     stored = Boosted.read(folder).preprocessing or {} if BOOSTED_FORMAT.holds(folder) else {}
+    if (folder / INT8).exists():
+        encoder = replace(encoder, network=encoder.network.in_int8(read_arrays(folder / INT8)))
     own = encoder.inputs.settings.model_dump(mode="json")
     changes = {
         name: stored[name]

@@ -61,6 +61,6 @@ def find_stages(network: nn.Module) -> list[nn.Module]:
 
 def products_after_attention(block: nn.Module) -> list[nn.Module]:
     """A transformer block's attention output projection and its feed-forward layers."""
-    names = [name for name, module in block.named_modules() if isinstance(module, nn.Linear)]
+    names = [name for name, module in block.named_modules() if hasattr(module, "in_features")]
     chosen = [n for n in names if ATTENTION_OUTPUT.search(n) or not ATTENTION.search(n)]
     return [block.get_submodule(name) for name in chosen]

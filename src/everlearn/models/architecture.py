@@ -15,6 +15,8 @@ OWN, MEAN, GRID, TOKENS = "embedding", "mean", "grid", "tokens"
 """Poolings: the model's own, and the mean of its last tokens. `mean@3` is that after stage 3,
 `grid@3` the means of an image's four quarters there, and `tokens@3` the mean of a text's tokens
 once each has unit length."""
+PATCHES = "patches"
+"""In place of any pooling: the last tokens themselves, or the last stage's maps as tokens."""
 
 
 class HeadStep(Section):
@@ -56,6 +58,9 @@ class Profile(Section):
     poolings: dict[str, int]
     """The width of each that one pass gives."""
     stages: int
+    weights: int
+    multiply_adds: float
+    """Of one pass, for each pixel, token or sample of its input."""
     former_identities: tuple[str, str]
     """Those of its weights and of its vectors, as format version 1 reckoned them."""
 

@@ -78,7 +78,7 @@ class WhisperBackbone(AudioBackbone):
         return _covering(torch.arange(0, batch.shape[1], 2), batch)
 
     def compute(self, batch: Tensor) -> Output:
-        tokens = self.core(batch.mT)[0]
+        tokens = self.core(batch.transpose(1, 2))[0]
         return Output(mean_of(tokens, self.token_mask(batch)), tokens)
 
 

@@ -19,13 +19,14 @@ from everlearn.errors import EverlearnError, first_line
 from everlearn.hardware import choose_dtype
 from everlearn.modalities.base import Modality
 from everlearn.models import identity
-from everlearn.models.anatomy import find_stages
+from everlearn.models.anatomy import find_stages, products_after_attention
 from everlearn.models.architecture import (
     ENCODER_FORMAT,
     GRID,
     HEAD,
     MEAN,
     OWN,
+    PATCHES,
     TOKENS,
     WEIGHTS,
     Architecture,
@@ -58,7 +59,7 @@ class _Enough(Exception):
 class Backbone(nn.Module):
     """From a batch to vectors. An adapter for a family of networks writes `compute`."""
 
-    needs_float32 = False
+    needs_float32 = is_quantised = False
     reads_first_token = False
     """Whether the last stage may skip every other token."""
     has_other_mean = False
@@ -87,12 +88,20 @@ class Backbone(nn.Module):
 
     def surveyed(self) -> Self:
         """Run an example, to learn the shapes and which layers take part."""
-        self.stages, self.called = find_stages(self.core), set[str]()
+        self.stages, self.called, products = find_stages(self.core), set[str](), []
+
+        def count(layer: Any, inputs: Any, result: Tensor) -> None:
+            products.append(result.numel() * layer.weight[0].numel())
+
         with ExitStack() as hooks:
             for name, layer in self.core.named_modules():
                 note = partial(lambda name, *_: self.called.add(name), name)
                 hooks.enter_context(layer.register_forward_pre_hook(note))
+                if type(layer) is nn.Linear or isinstance(layer, nn.Conv1d | nn.Conv2d):
+                    hooks.enter_context(layer.register_forward_hook(count))
             output = self.try_out(self.inputs)
+        length = self.inputs.length(self.inputs.preprocess(self.inputs.example))
+        self.multiply_adds = sum(products) / length
         self.width: int = output.pooled.shape[1]
         self.has_maps = {stage.ndim for stage in output.stages.values()} == {4}
         last, names = len(self.stages), [MEAN] * self.has_other_mean
@@ -154,7 +163,18 @@ class Backbone(nn.Module):
         """The named poolings, in float32. Stages that none of them needs are not run."""
         depths = [int(name.partition("@")[2]) for name in poolings if "@" in name]
         is_shallow = len(depths) == len(poolings)
-        output = self.run(batch, set(depths), is_shallow)
+        with ExitStack() as hooks:
+            if self.reads_first_token and not {MEAN, PATCHES} & set(poolings):
+                # Each treats tokens alone, and residual sums broadcast the one row that is left.
+                for layer in products_after_attention(self.stages[-1]):
+                    hooks.enter_context(layer.register_forward_pre_hook(_first_token))
+            last = [len(self.stages)] * (PATCHES in poolings and bool(self.stages))
+            output = self.run(batch, {*depths, *last}, is_shallow)
+        if PATCHES in poolings:
+            tokens = output.stages[len(self.stages)] if output.tokens is None else output.tokens
+            return {
+                PATCHES: (tokens.flatten(2).transpose(1, 2) if tokens.ndim == 4 else tokens).float()
+            }
         others = _pooled(output, set(poolings) - {OWN}, self.token_mask(batch))
         return others if is_shallow else {OWN: output.pooled.float(), **others}
 
@@ -197,6 +217,8 @@ class Backbone(nn.Module):
             identity=identity.of_network(self.state_dict(), self.architecture, self.network),
             poolings=self.poolings,
             stages=len(self.stages),
+            weights=sum(weight.numel() for weight in self.parameters()),
+            multiply_adds=self.multiply_adds,
             former_identities=identity.as_in_version_1(self),
         )
 
@@ -227,6 +249,10 @@ class Backbone(nn.Module):
             ) from error
 
 
+def _first_token(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
+    return (inputs[0][:, :1].contiguous(),)
+
+
 def _pooled(output: Output, names: Collection[str], mask: Tensor | None) -> dict[str, Tensor]:
     pooled = {}
     for name in names:
@@ -244,7 +270,7 @@ def _quarters(hidden: Tensor) -> Tensor:
     """The mean of each quarter of an image's maps or patch tokens, which come after any others."""
     if hidden.ndim == 3:
         side = math.isqrt(hidden.shape[1])
-        hidden = hidden[:, -side * side :].mT.unflatten(2, (side, side))
+        hidden = hidden[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
     halves = [(slice((n + 1) // 2), slice(n // 2, None)) for n in hidden.shape[2:]]
     return torch.cat([mean_of(hidden[..., y, x], None) for y, x in product(*halves)], dim=1)
 

@@ -30,11 +30,14 @@ def of_network(
 
 def of_weights(weights: Mapping[str, Tensor], sampled: bool = False) -> str:
     """Names are left out, since libraries rename them."""
-    digests = set()
+    digests = []
     for tensor in weights.values():
         if tensor.is_floating_point():
             values = tensor.flatten()[:: tensor.numel() // SAMPLED_VALUES | 1 if sampled else 1]
-            digests.add(hashlib.sha256(values.float().cpu().contiguous().numpy()).digest())
+            found = hashlib.sha256(values.float().cpu().contiguous().numpy()).digest()
+            # A tied matrix may be listed once or twice. Version 1 counted nothing twice.
+            if found not in digests or (tensor.ndim < 2 and not sampled):
+                digests.append(found)
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:32]
 
 

@@ -16,7 +16,8 @@ from everlearn.gradients.engine import TOKENS, Factors, Trace, gradient_layer
 from everlearn.gradients.objectives.base import Head
 from everlearn.gradients.objectives.simclr import contrast
 from everlearn.gradients.sketch import Sketch
-from everlearn.hardware import seeded
+from everlearn.hardware import seeded, send
+from everlearn.models.architecture import PATCHES
 from everlearn.ops.knn import Bank
 
 HEAD_WIDTH = 96
@@ -26,7 +27,7 @@ NEGATIVES_PER_TOKEN, SHARE_KEPT = 2, 0.5
 
 class PatchTokens:
     def __init__(self, encoder: Encoder, size: int) -> None:
-        self.runtime = encoder.network.eager
+        self.network, self.runtime = encoder.network, encoder.network.eager
         backbone: Any = self.runtime.backbone
         stem = next((m for m in backbone.modules() if isinstance(m, nn.Conv2d)), None)
         patch = stem.stride[0] if stem else 1
@@ -51,7 +52,7 @@ class PatchTokens:
         return F.normalize(tokens[:, -(self.side**2) :], dim=2, eps=LEAST_NORM)
 
     def _tokens(self, samples: Sequence[np.ndarray]) -> Tensor:
-        return self.runtime.embed_tokens(np.stack(samples))
+        return send(self.network.pool(samples, [PATCHES])[PATCHES], self.runtime.device)
 
 
 class PatchGradients:
