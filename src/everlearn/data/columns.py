@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from everlearn.data.dataset import Modality
+from everlearn.data.dataset import ModalityName
 from everlearn.errors import EverlearnError
 
 PATH_NAMES = ("path", "file", "filename", "filepath")
@@ -39,7 +39,7 @@ class Columns:
     label: str | None = None
     id: str | None = None
 
-    def count_known(self, names: Sequence[str], modality: Modality) -> int:
+    def count_known(self, names: Sequence[str], modality: ModalityName) -> int:
         """For how many of item, label and id there is a column among `names`."""
         roles = (
             [self.text] if self.text else ITEM_NAMES[modality],
@@ -49,7 +49,7 @@ class Columns:
         return sum(find_column(names, wanted) is not None for wanted in roles)
 
     def settle(
-        self, table: str, names: Sequence[str], candidates: Sequence[str], modality: Modality
+        self, table: str, names: Sequence[str], candidates: Sequence[str], modality: ModalityName
     ) -> Roles:
         """Give each role a column. `candidates` are those whose type could hold the items."""
 

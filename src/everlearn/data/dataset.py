@@ -16,7 +16,7 @@ from everlearn.data.metadata import stack
 from everlearn.errors import EverlearnError, UnreadableItem
 from everlearn.progress import log
 
-Modality = Literal["image", "text", "audio"]
+ModalityName = Literal["image", "text", "audio"]
 Sample = TypeVar("Sample")
 
 ITEMS_PER_JOB = 32

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from everlearn.data.columns import Columns, NoItemColumn
-from everlearn.data.dataset import Dataset, Modality
+from everlearn.data.dataset import Dataset, ModalityName
 from everlearn.data.tables import ListTable
 from everlearn.data.texts import LARGEST_FILE
 from everlearn.errors import EverlearnError, UnreadableItem
@@ -35,7 +35,7 @@ class Line(NamedTuple):
 
 
 def open_delimited(
-    name: str, home: Path, text: str, modality: Modality, columns: Columns
+    name: str, home: Path, text: str, modality: ModalityName, columns: Columns
 ) -> Dataset:
     stream = io.StringIO(text, newline="")
     top = list(islice(stream, LINES_TO_FIND_HEADER))
@@ -50,7 +50,7 @@ def open_delimited(
 
 
 def open_grid(
-    name: str, home: Path, rows: Sequence[Sequence[str]], modality: Modality, columns: Columns
+    name: str, home: Path, rows: Sequence[Sequence[str]], modality: ModalityName, columns: Columns
 ) -> Dataset:
     """A sheet, whose cells are apart already."""
     lines = [Line(n, ",", _stripped(row)) for n, row in enumerate(rows[:LINES_TO_FIND_HEADER])]
@@ -59,7 +59,12 @@ def open_grid(
 
 
 def _open_rows(
-    name: str, home: Path, header: Line, rows: Iterable[Row], modality: Modality, columns: Columns
+    name: str,
+    home: Path,
+    header: Line,
+    rows: Iterable[Row],
+    modality: ModalityName,
+    columns: Columns,
 ) -> Dataset:
     lists: dict[str, list[str | None]] = {column: [] for column in header.cells if column}
     if len(lists) < header.filled:
@@ -107,7 +112,7 @@ def _parse(name: str, stream: io.StringIO, header: Line) -> Iterator[Row]:
         ) from None
 
 
-def _find_header(name: str, lines: list[Line], modality: Modality, columns: Columns) -> Line:
+def _find_header(name: str, lines: list[Line], modality: ModalityName, columns: Columns) -> Line:
     """The first line with a column name that we know, split by the delimiter that shows it."""
 
     def known(line: Line) -> int:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from everlearn.data.audio import is_audio
 from everlearn.data.classes import Layout, find_layout, split_named
 from everlearn.data.columns import Columns, NoItemColumn
-from everlearn.data.dataset import Dataset, Modality, Skipped, concatenate, only_left_out
+from everlearn.data.dataset import Dataset, ModalityName, Skipped, concatenate, only_left_out
 from everlearn.data.folders import open_files, walk
 from everlearn.data.images import is_image
 from everlearn.data.parquet import is_parquet
@@ -27,7 +27,7 @@ STRAY_FILES = 10
 SPLIT = "split"
 
 
-def open_folder(folder: Path, modality: Modality, columns: Columns) -> Dataset:
+def open_folder(folder: Path, modality: ModalityName, columns: Columns) -> Dataset:
     files, tables, others = sort_files(list(walk(folder)), modality)
     sidecars = _open_sidecars(tables, files, modality, columns)
     tables = [table for table in tables if table not in sidecars]
@@ -47,7 +47,7 @@ def open_folder(folder: Path, modality: Modality, columns: Columns) -> Dataset:
 
 
 def sort_files(
-    paths: Sequence[Path], modality: Modality
+    paths: Sequence[Path], modality: ModalityName
 ) -> tuple[list[Path], list[Path], list[Path]]:
     """The items, the tables and the rest."""
     items: list[Path] = []
@@ -58,7 +58,7 @@ def sort_files(
     return items, tables, others
 
 
-def leave_out(paths: Sequence[Path], modality: Modality) -> Dataset:
+def leave_out(paths: Sequence[Path], modality: ModalityName) -> Dataset:
     def reason(path: Path) -> str:
         if path.is_dir():
             return "there is no permission to open the folder"
@@ -96,7 +96,7 @@ def _open_items(folder: Path, files: list[Path], sidecars: list[Dataset]) -> Dat
 
 
 def _open_sidecars(
-    tables: list[Path], files: list[Path], modality: Modality, columns: Columns
+    tables: list[Path], files: list[Path], modality: ModalityName, columns: Columns
 ) -> dict[Path, Dataset]:
     sidecars: dict[Path, Dataset] = {}
     named = [table for table in tables if table.name.lower().partition(".")[0] in SIDECARS]
@@ -132,7 +132,9 @@ def _matched(rows: Dataset, files: list[Path]) -> Dataset | None:
     return replace(rows, ids=ids, fetch=lambda wanted: (items[row] for row in wanted))
 
 
-def _open_tables(folder: Path, tables: list[Path], modality: Modality, columns: Columns) -> Dataset:
+def _open_tables(
+    folder: Path, tables: list[Path], modality: ModalityName, columns: Columns
+) -> Dataset:
     def open_part(table: Path) -> Dataset:
         names = [*table.relative_to(folder).parts[:-1], table.name.partition(".")[0]]
         part = open_table(table, modality, columns)

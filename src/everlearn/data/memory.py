@@ -12,7 +12,7 @@ from PIL import Image
 
 from everlearn.data.audio import MOST_CHANNELS
 from everlearn.data.columns import Columns, as_label
-from everlearn.data.dataset import Dataset, Modality
+from everlearn.data.dataset import Dataset, ModalityName
 from everlearn.data.frames import as_table, is_instance, values_of
 from everlearn.data.tables import ListTable, as_item, is_media_record
 from everlearn.errors import EverlearnError, UnreadableItem, first_line
@@ -20,7 +20,7 @@ from everlearn.errors import EverlearnError, UnreadableItem, first_line
 NAME = "the data passed in"
 
 
-def open_in_memory(data: Any, modality: Modality, columns: Columns) -> Dataset:
+def open_in_memory(data: Any, modality: ModalityName, columns: Columns) -> Dataset:
     if _is_pair(data):
         items = open_in_memory(data[0], modality, columns)
         labels = list(map(_label, values_of(data[1])))
@@ -37,7 +37,7 @@ def open_in_memory(data: Any, modality: Modality, columns: Columns) -> Dataset:
     return replace(found, fetch=lambda rows: map(_on_host, found.fetch(rows)))
 
 
-def _as_sequence(data: Any, modality: Modality) -> Any:
+def _as_sequence(data: Any, modality: ModalityName) -> Any:
     if _is_single(data, modality):
         return [data]
     if isinstance(data, Sequence) or _is_array(data) or _is_indexed(data):
@@ -50,7 +50,7 @@ def _as_sequence(data: Any, modality: Modality) -> Any:
     return values_of(data)
 
 
-def _open_sequence(data: Any, modality: Modality, columns: Columns) -> Dataset:
+def _open_sequence(data: Any, modality: ModalityName, columns: Columns) -> Dataset:
     def entry(row: int) -> tuple[Any, Any]:
         value = data[row]
         if _is_row(value):
@@ -98,7 +98,7 @@ def _is_pair(data: Any) -> bool:
     return isinstance(data, tuple) and len(data) == 2 and np.ndim(data[1]) == 1
 
 
-def _is_single(data: Any, modality: Modality) -> bool:
+def _is_single(data: Any, modality: ModalityName) -> bool:
     if _is_array(data) and data.dtype != np.object_:
         if modality == "image":
             return data.ndim == 2 or (data.ndim == 3 and 3 in (data.shape[0], data.shape[2]))

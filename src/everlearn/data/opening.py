@@ -13,7 +13,7 @@ from PIL.Image import Image
 
 from everlearn.data.classes import split_named
 from everlearn.data.columns import Columns, find_column
-from everlearn.data.dataset import Dataset, Modality, concatenate
+from everlearn.data.dataset import Dataset, ModalityName, concatenate
 from everlearn.data.folders import LITTER, is_embedding_file, is_litter, open_files, output_format
 from everlearn.data.layouts import cifar_file, open_cifar, open_list
 from everlearn.data.listings import SPLIT, leave_out, open_folder, sort_files
@@ -39,7 +39,7 @@ Data = str | os.PathLike[str] | Dataset | Image | Indexed | Iterable[Any]
 
 def open_data(
     data: Data,
-    modality: Modality = "image",
+    modality: ModalityName = "image",
     columns: Columns = Columns(),
     split: Split = "train",
 ) -> Dataset:
@@ -56,14 +56,14 @@ def open_data(
 
 
 def open_queries(
-    data: Data, modality: Modality, columns: Columns = Columns(), split: Split = "test"
+    data: Data, modality: ModalityName, columns: Columns = Columns(), split: Split = "test"
 ) -> Dataset:
     """Items to ask about. For a text model, a string that is not meant as a path is one text."""
     is_one_text = modality == "text" and isinstance(data, str) and not _is_meant_as_path(data)
     return open_data([data] if is_one_text else data, modality, columns, split)
 
 
-def open_split(data: Data, modality: Modality, columns: Columns, split: Split) -> Dataset:
+def open_split(data: Data, modality: ModalityName, columns: Columns, split: Split) -> Dataset:
     """The training or the test side of a score. Data that holds several splits gives only that.
 
     The validation split stands in for a test split that is missing or has no labels.
@@ -126,7 +126,7 @@ def matches(pattern: str) -> list[Path]:
     )
 
 
-def _open_named(name: str, modality: Modality, columns: Columns, split: Split) -> Dataset:
+def _open_named(name: str, modality: ModalityName, columns: Columns, split: Split) -> Dataset:
     if name in PUBLIC_SETS and modality == "image" and not Path(name).exists():
         return replace(PUBLIC_SETS[name](split), name=name, location=name, notes=())
     paths = matches(name)
@@ -143,7 +143,7 @@ def _open_named(name: str, modality: Modality, columns: Columns, split: Split) -
 
 
 def _open_paths(
-    name: str, paths: list[Path], modality: Modality, columns: Columns, split: Split
+    name: str, paths: list[Path], modality: ModalityName, columns: Columns, split: Split
 ) -> Dataset:
     parts, loose = [], []
     for path in paths:
@@ -170,12 +170,12 @@ def _refuse_output(path: Path) -> None:
         raise EverlearnError(f"{path} is an {kind}, not data. Check the order of the arguments.")
 
 
-def _is_list(path: Path, modality: Modality) -> bool:
+def _is_list(path: Path, modality: ModalityName) -> bool:
     """Whether it is one of DomainNet's lists of paths."""
     return modality == "image" and path.name.endswith(("_train.txt", "_test.txt"))
 
 
-def _is_text_table(path: Path, modality: Modality) -> bool:
+def _is_text_table(path: Path, modality: ModalityName) -> bool:
     """A .txt file that is named alone is a table, as Excel saves "Unicode text"."""
     return is_text(path) and path.is_file() and not _is_list(path, modality)
 

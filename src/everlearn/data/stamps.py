@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from everlearn.data.dataset import Modality
+from everlearn.data.dataset import ModalityName
 from everlearn.storage import absolute
 
 STAMP_BYTES, HALF = 16, 8
 UNKNOWN = bytes(STAMP_BYTES)
 
 
-def file_of(item: Any, modality: Modality) -> Path | None:
+def file_of(item: Any, modality: ModalityName) -> Path | None:
     is_path = isinstance(item, os.PathLike) or (isinstance(item, str) and modality != "text")
     return Path(absolute(item)) if is_path else None
 
 
-def stamp(item: Any, modality: Modality) -> bytes:
+def stamp(item: Any, modality: ModalityName) -> bytes:
     """A digest of the content. A file's starts with one of its size and times."""
     try:
         if not (file := file_of(item, modality)):
@@ -41,7 +41,7 @@ def quick_stamp(item: Any) -> bytes:
         return UNKNOWN
 
 
-def is_unchanged(item: Any, modality: Modality, earlier: bytes) -> bool:
+def is_unchanged(item: Any, modality: ModalityName, earlier: bytes) -> bool:
     """A file is read only if its size or times have changed."""
     with suppress(OSError):
         if (file := file_of(item, modality)) and _facts(file) == earlier[:HALF]:

@@ -18,7 +18,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from everlearn.data.columns import Columns, NoItemColumn
-from everlearn.data.dataset import Dataset, Modality, Skipped, concatenate, only_left_out
+from everlearn.data.dataset import Dataset, ModalityName, Skipped, concatenate, only_left_out
 from everlearn.data.delimited import open_delimited, open_grid
 from everlearn.data.folders import is_litter
 from everlearn.data.parquet import ParquetTable, is_parquet
@@ -47,7 +47,7 @@ def is_table(path: Path) -> bool:
     return is_parquet(path) or Path(path.stem if is_packed else path).suffix.lower() in SUFFIXES
 
 
-def open_table(path: Path, modality: Modality, columns: Columns) -> Dataset:
+def open_table(path: Path, modality: ModalityName, columns: Columns) -> Dataset:
     """The rows of a file. For images and audio, they hold paths from the file's folder."""
     if is_parquet(path):
         return ParquetTable(path).open(modality, columns)
@@ -79,7 +79,7 @@ def open_each(
 @dataclass(frozen=True)
 class _TableReader:
     home: Path
-    modality: Modality
+    modality: ModalityName
     columns: Columns
 
     def plain(self, name: str, path: Path) -> Dataset:

@@ -14,7 +14,7 @@ from PIL.Image import Image
 
 from everlearn.data import metadata
 from everlearn.data.columns import Columns, Roles, as_label
-from everlearn.data.dataset import Dataset, Modality
+from everlearn.data.dataset import Dataset, ModalityName
 from everlearn.errors import UnreadableItem
 
 Kind = Literal["text", "media", "other"]
@@ -44,7 +44,7 @@ class Table(ABC):
         values = self.values(column)
         return (values[row] for row in rows)
 
-    def open(self, modality: Modality, columns: Columns) -> Dataset:
+    def open(self, modality: ModalityName, columns: Columns) -> Dataset:
         roles = columns.settle(self.name, list(self.kinds), self._candidates(modality), modality)
         others = [name for name in self.kinds if name not in vars(roles).values()]
         kept = [name for name in others if self.kinds[name] != "media"]
@@ -70,7 +70,7 @@ class Table(ABC):
             notes=[_describe(roles, modality, kept)] if len(self.kinds) > 1 else [],
         )
 
-    def _candidates(self, modality: Modality) -> list[str]:
+    def _candidates(self, modality: ModalityName) -> list[str]:
         for wanted in ("text",) if modality == "text" else ("media", "text"):
             if found := [name for name, kind in self.kinds.items() if kind == wanted]:
                 return found
@@ -136,7 +136,7 @@ def is_media_record(value: Any) -> bool:
     return is_file or {"array", "sampling_rate"} <= set(value)
 
 
-def as_item(cell: Any, modality: Modality, home: Path | None) -> Any:
+def as_item(cell: Any, modality: ModalityName, home: Path | None) -> Any:
     """What a decoder takes for a cell: a text, a path, bytes, an image or (samples, rate)."""
     if modality == "text":
         return cell
@@ -167,7 +167,7 @@ def _as_path(written: str, home: Path | None) -> str | UnreadableItem:
     return os.path.normpath(os.path.join(home, written)) if home else written
 
 
-def _describe(roles: Roles, modality: Modality, kept: Sequence[str]) -> str:
+def _describe(roles: Roles, modality: ModalityName, kept: Sequence[str]) -> str:
     parts = [f"{modality} from '{roles.item}'"]
     parts += [f"labels from '{roles.label}'" if roles.label else "no labels (see --label-column)"]
     parts += [f"ids from '{roles.id}'"] if roles.id else []

@@ -8,8 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from everlearn.data.columns import Columns
-from everlearn.data.dataset import Dataset, Reader, Skipped, unreadable, warn_of_skipped
-from everlearn.data.dataset import Modality as ModalityName
+from everlearn.data.dataset import (
+    Dataset,
+    ModalityName,
+    Reader,
+    Skipped,
+    unreadable,
+    warn_of_skipped,
+)
 from everlearn.data.opening import Data, open_queries
 from everlearn.encoders.network import Network
 from everlearn.errors import EverlearnError

@@ -11,7 +11,7 @@ from pathlib import Path
 from sqlite3 import Row
 from typing import Any
 
-from everlearn.data.dataset import Dataset, Modality, chunks
+from everlearn.data.dataset import Dataset, ModalityName, chunks
 from everlearn.data.stamps import file_of, stamp
 from everlearn.errors import EverlearnError
 from everlearn.indexing.database import storable
@@ -42,7 +42,7 @@ class Entry:
     """Whether the item is from now on known under this entry's id, file and origin."""
 
 
-def read_entries(store: Store, dataset: Dataset, modality: Modality) -> list[Entry]:
+def read_entries(store: Store, dataset: Dataset, modality: ModalityName) -> list[Entry]:
     """One for each item. A file or an id that the data lists twice counts once."""
     entries: list[Entry] = []
     is_listed = dataset.location is None or os.path.isfile(dataset.location)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from everlearn.data.columns import Columns
-from everlearn.data.dataset import Modality
+from everlearn.data.dataset import ModalityName
 from everlearn.data.vectors import read_vectors
 from everlearn.errors import EverlearnError
 from everlearn.indexing.adding import Addition, Tally
@@ -48,7 +48,7 @@ def add_vectors(store: Store, path: Path, may_replace: bool) -> Tally:
     return addition.tally
 
 
-def _entry(row: int, name: str, written: float, modality: Modality) -> Entry:
+def _entry(row: int, name: str, written: float, modality: ModalityName) -> Entry:
     if not os.path.isfile(name):
         table = ROW_ID.fullmatch(name)
         is_here = table and os.path.isfile(table[1])

@@ -35,7 +35,7 @@ from everlearn.ops.recognition import FALSE_ALARMS
 from everlearn.storage import PathLike, as_path
 
 if TYPE_CHECKING:
-    from everlearn.data.dataset import Modality
+    from everlearn.data.dataset import ModalityName
     from everlearn.data.opening import Data
     from everlearn.encoders.encoder import Encoder
     from everlearn.encoders.loading import Model
@@ -81,7 +81,7 @@ class Index:
             return count_items(db)
 
     @property
-    def modality(self) -> Modality:
+    def modality(self) -> ModalityName:
         return self.store.states()[0].state.modality
 
     @property

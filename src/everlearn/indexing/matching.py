@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlite3 import Row
 from typing import Any
 
-from everlearn.data.dataset import Modality
+from everlearn.data.dataset import ModalityName
 from everlearn.errors import EverlearnError
 from everlearn.indexing.database import Database
 from everlearn.indexing.entries import Entry
@@ -24,7 +24,7 @@ class Matching:
     """Sets each entry's `held`, `content` and `takes_place`. No item is claimed twice."""
 
     def __init__(
-        self, db: Database, entries: list[Entry], location: str | None, modality: Modality
+        self, db: Database, entries: list[Entry], location: str | None, modality: ModalityName
     ) -> None:
         self.entries, self.location = entries, location
         self._claimed: set[int] = set()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from everlearn.data.columns import Columns
-from everlearn.data.dataset import Dataset, Modality, chunks
+from everlearn.data.dataset import Dataset, ModalityName, chunks
 from everlearn.data.opening import open_data
 from everlearn.data.stamps import HALF, UNKNOWN, file_of, quick_stamp, stamp
 from everlearn.data.texts import decode_text
@@ -25,7 +25,7 @@ LOST = UnreadableItem("the original is gone or has changed")
 ITEMS_PER_READ = 1024
 
 
-def digest_of(item: Any, modality: Modality) -> bytes | None:
+def digest_of(item: Any, modality: ModalityName) -> bytes | None:
     """Equal for a file and for its bytes, and for a text however its table was saved."""
     if isinstance(item, UnreadableItem):
         return None
@@ -43,7 +43,7 @@ def file_stamp(file: Path) -> bytes:
     return quick_stamp(file)[:HALF]
 
 
-def is_in_place(item: Row, modality: Modality) -> bool:
+def is_in_place(item: Row, modality: ModalityName) -> bool:
     """Whether an item's file still holds it."""
     if not os.path.isfile(file := Path(item["file"])):
         return False
@@ -54,7 +54,7 @@ def is_in_place(item: Row, modality: Modality) -> bool:
 class Originals:
     """Finds items again: in the index if they are texts, else where they came from."""
 
-    def __init__(self, modality: Modality) -> None:
+    def __init__(self, modality: ModalityName) -> None:
         self.modality = modality
         self._reopened = lru_cache(4)(self._open)
 

@@ -16,7 +16,7 @@ from everlearn.indexing.approximate import Partitions
 from everlearn.ops.projection import unit
 
 if TYPE_CHECKING:
-    from everlearn.data.dataset import Modality
+    from everlearn.data.dataset import ModalityName
 
 GONE, MAPPED, TRUE = 0, 1, 2
 """What a row holds: nothing, a vector mapped from another encoder's, or the encoder's own."""
@@ -33,7 +33,7 @@ class State:
     model: str
     identity: str
     features_identity: str | None
-    modality: "Modality"
+    modality: "ModalityName"
     metric: str
     width: int
     features_width: int

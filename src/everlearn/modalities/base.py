@@ -13,8 +13,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from everlearn.data.dataset import Dataset
-from everlearn.data.dataset import Modality as ModalityName
+from everlearn.data.dataset import Dataset, ModalityName
 from everlearn.settings import Section
 from everlearn.storage import digest
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from everlearn.data.dataset import Modality as ModalityName
+from everlearn.data.dataset import ModalityName
 from everlearn.modalities.base import Modality
 from everlearn.settings import Section
 from everlearn.storage import Format

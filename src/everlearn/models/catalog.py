@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from everlearn.data.dataset import Modality as ModalityName
+from everlearn.data.dataset import ModalityName
 from everlearn.errors import EverlearnError
 from everlearn.hardware import seeded
 from everlearn.modalities.image import ImageModality, Preprocessing

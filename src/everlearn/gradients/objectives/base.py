@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from everlearn.data.dataset import Modality
+from everlearn.data.dataset import ModalityName
 from everlearn.registry import Registry
 
 
@@ -33,7 +33,7 @@ class Head(nn.Module):
 class Objective(nn.Module, ABC):
     """Views of an input, and a loss on their embeddings. Its buffers are saved with the encoder."""
 
-    modalities: ClassVar[tuple[Modality, ...]] = ("image", "text", "audio")
+    modalities: ClassVar[tuple[ModalityName, ...]] = ("image", "text", "audio")
     view_count = 0
     """0 means that the loss takes the plain embedding, and costs no further pass."""
     negative_count = 0
