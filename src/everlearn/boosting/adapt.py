@@ -137,6 +137,7 @@ class Adaptation:
                     part.viewed,
                     self.base.widths,
                     labels if self.settings.labels else None,
+                    SHAPES[self.base.modality].trust(self.base.blocks),
                 )
                 total = [reduce(add, total, measured)]
         return total, skipped

@@ -195,7 +195,8 @@ def fit_design(design: Design, search: Search) -> Projection:
     )
     chosen = [torch.cat([side[name] for name in design.blocks], 1) for side in (features, views)]
     labels = search.labels if design.uses_labels else None
-    statistics = measure(chosen[0], chosen[1], part.viewed, widths, labels)
+    trust = search.shape.trust(design.blocks)
+    statistics = measure(chosen[0], chosen[1], part.viewed, widths, labels, trust)
     return design.solve(statistics.as_task(widths), widths, search.shape)
 
 

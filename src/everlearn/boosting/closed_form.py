@@ -5,13 +5,14 @@ and LeCun 2022): keep the directions in which items vary most, for how little th
 neighbours do. This solves it, and then keeps as much of the model's own vector as the data asks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from everlearn.boosting.statistics import Statistics
+from everlearn.models.architecture import MEAN
 from everlearn.ops.projection import Projection
 
 WIDTH, WIDTH_PER_TASK, MOST_WIDTH = 384, 128, 768
@@ -32,10 +33,16 @@ class Shape:
     """How strongly an axis is scaled by the share of its variance that neighbours share."""
     gives_way: bool = True
     """To the model's own vector, for items unlike all that were learnt."""
+    early_trust: float = 1
+    """In the means of earlier stages. An image's hold its style, which no view changes, so their
+    neighbours agree better than they deserve."""
+
+    def trust(self, blocks: Iterable[str]) -> list[float]:
+        return [self.early_trust if name.startswith(f"{MEAN}@") else 1 for name in blocks]
 
 
 SHAPES = {
-    "image": Shape(ridge=0.15, view_weight=0.5, sharpness=0.0),
+    "image": Shape(ridge=0.15, view_weight=0.5, sharpness=0.0, early_trust=0.7),
     "audio": Shape(ridge=1.0, view_weight=0.5, sharpness=0.5),
     "text": Shape(ridge=3.0, view_weight=0.15, sharpness=1.0, gives_way=False),
 }

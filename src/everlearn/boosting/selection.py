@@ -196,7 +196,10 @@ class Search:
             torch.cat([b @ a for b, a in zip(x, axes, strict=True)], 1) for x in (items, views)
         )
         widths = [block.shape[1] for block in axes]
-        unlabelled = measure(features, varied, self.part.viewed, widths).as_task(widths)
+        trust = self.shape.trust(self.widths)
+        unlabelled = measure(features, varied, self.part.viewed, widths, None, trust).as_task(
+            widths
+        )
         by_fold = []
         for held_out in self._folds:
             known = np.where(np.isin(np.arange(len(features)), held_out), -1, self.labels)

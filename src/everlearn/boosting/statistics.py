@@ -114,10 +114,12 @@ def measure(
     viewed: Tensor,
     widths: Sequence[int],
     labels: np.ndarray | None = None,
+    trust: Sequence[float] = (1,),
 ) -> Statistics:
     """The statistics of one part of a task. `views[n]` is of the item `features[viewed[n]]`.
 
-    `labels` are class numbers, or -1. Items with the same one belong together.
+    `labels` are class numbers, or -1. Items with the same one belong together. `trust` scales
+    each block's agreement.
     """
     count, centred = len(features), features - (mean := features.mean(0))
     differences = views - features[viewed]
@@ -130,7 +132,7 @@ def measure(
         ),
         strict=True,
     )
-    shares = torch.tensor(agreement).clamp(min=0.01)
+    shares = torch.tensor(agreement).clamp(min=0.01) * torch.tensor(trust)
     joined = torch.cat(
         [z * share**4 for z, share in zip(spaces, shares / shares.max(), strict=True)], 1
     )
