@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import make_images
+from tiny_models import make_texts
 
 import everlearn
 from everlearn import EverlearnError
@@ -45,3 +46,23 @@ def test_a_newer_index_is_refused(sample):
     header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 99}))
     with pytest.raises(EverlearnError, match="Upgrade everlearn"):
         everlearn.search(sample / "index", IMAGES[0])
+
+
+@pytest.fixture
+def version_2(tmp_path, float32):
+    return shutil.copytree(Path(__file__).parent / "stored/v2", tmp_path / "sample")
+
+
+def test_a_closed_form_run_and_a_fast_encoder(version_2):
+    texts, _ = make_texts(4, 12, seed=0)
+    for model, expected in json.loads((version_2 / "text-vectors.json").read_text()).items():
+        found = everlearn.load(version_2 / model).encode(texts[0])[0]
+        np.testing.assert_allclose(found, expected, atol=1e-2 if "fast" in model else 1e-4)
+    assert everlearn.load(version_2 / "fast-text").network.int8_ranges
+    assert everlearn.update(version_2 / "text-run", texts).version == 2
+
+
+def test_a_sweep(version_2):
+    everlearn.report(version_2 / "sweep", out=version_2 / "chart.svg")
+    assert "finetune" in (version_2 / "chart.svg").read_text()
+    assert len(everlearn.load(version_2 / "sweep/runs/simclr-finetune-1").encode(IMAGES)) == 24
