@@ -124,7 +124,7 @@ class Adaptation:
         """The sum over this rank's parts of a task, if it has any. Parts are of alike items."""
         world = ranks.active_ranks()
         count = min(math.ceil(len(dataset) / PART / world) * world, max(1, len(dataset) // 2))
-        names, total, skipped = class_names(dataset.labels), [], []
+        names, total, skipped = class_names(dataset.labels), list[Statistics](), []
         for number in range(ranks.rank(), count, world):
             items = dataset.select(range(number, len(dataset), count))
             part = Part.of(self.base, items, self.seed)

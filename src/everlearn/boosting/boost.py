@@ -173,7 +173,7 @@ class Booster:
         """A stratified sample of the labelled items, filled up with unlabelled ones."""
         labels, count, seed = self.dataset.labels, self.options.sample, self.options.seed
         labelled = np.flatnonzero([label is not None for label in labels])
-        rows = labelled[stratified([labels[row] for row in labelled], count, seed)]
+        rows = labelled[stratified([labels[row] for row in labelled.tolist()], count, seed)]
         others = np.random.default_rng(seed).permutation(np.setdiff1d(range(len(labels)), labelled))
         return self.dataset.select([*rows.tolist(), *others[: count - len(rows)].tolist()])
 

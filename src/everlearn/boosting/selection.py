@@ -158,7 +158,7 @@ class Search:
         )
         for change in changes:
             assert best.design is not None
-            if (other := self.score(replace(best.design, **change))).beats(best, "setting"):  # type: ignore[arg-type]
+            if (other := self.score(replace(best.design, **change))).beats(best, "setting"):
                 best = other
         assert best.design is not None
         by_vote = self._by_vote(best.design, VOTES)

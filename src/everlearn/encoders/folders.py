@@ -142,5 +142,6 @@ def _from_version_1(encoder: Encoder, saved: Boosted, state: dict[str, Any]) -> 
     former, projection = digest(plain, of_weights(state, sampled=True), *saved.blocks), None
     if saved.projection:
         parts = {key: t.float().numpy() for key, t in storage.under("projection.", state).items()}
-        projection = Projection.along(**parts, **saved.projection)
+        arguments: dict[str, Any] = {**parts, **saved.projection}
+        projection = Projection.along(**arguments)
     return replace(encoder, projection=projection, former_identity=former)

@@ -94,7 +94,7 @@ def _steps(encoder: Encoder, backbone: Any) -> list[Step]:
 def _head(backbone: Any) -> list[Step]:
     """The model's own steps after its pooling."""
     linears = (layer for layer in backbone.head if hasattr(layer, "weight"))
-    steps, width = [], backbone.network.config.hidden_size
+    steps, width = list[Step](), backbone.network.config.hidden_size
     for step in backbone.architecture.head:
         if step.kind == "normalize":
             steps.append(("Normalize", {}, {}))

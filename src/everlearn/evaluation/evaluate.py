@@ -97,18 +97,15 @@ def evaluate(
     names = class_names(known.labels)
     _check_classes(names, class_names(unknown.labels), known.name, unknown.name)
     bank, queries = encoder.embed_all(known), encoder.embed_all(unknown)
+    stored, asked = torch.as_tensor(bank.vectors), torch.as_tensor(queries.vectors)
     labels = class_numbers(known.labels, names)[bank.rows]
     description = describe(protocol, vote, shots, label_fraction)
     if protocol == "retrieval":
-        ranked = rankings(*map(torch.as_tensor, (bank.vectors, queries.vectors)), vote.metric)
+        ranked = rankings(stored, asked, vote.metric)
         scores = score_by_label(ranked, labels, class_numbers(unknown.labels, names)[queries.rows])
         result = _evaluation(protocol, description, bank, unread + queries.skipped, None)
         return replace(result, retrieval={"labels": scores}, test_count=len(queries.rows))
-    predicted = Probe(protocol, vote).predict(
-        torch.as_tensor(bank.vectors),
-        labels,
-        torch.as_tensor(queries.vectors),
-    )
+    predicted = Probe(protocol, vote).predict(stored, labels, asked)
     truth = np.array(unknown.labels)[queries.rows]
     outcome = (truth, np.array(names)[predicted] == truth)
     return _evaluation(protocol, description, bank, unread + queries.skipped, outcome)
@@ -122,7 +119,7 @@ def _revisited(landmarks: Landmarks, encoder: Encoder, crop: bool) -> Evaluation
     ranked = list(rankings(database, queries, "cosine"))
     scores = {name: score_revisited(ranked, landmarks.truth, name) for name in REVISITED}
     description = f"the revisited protocols, with {'cropped' if crop else 'whole'} queries"
-    bank = Embedded(database, list(range(len(database))), [])
+    bank = Embedded(database.numpy(), list(range(len(database))), [])
     result = _evaluation("revisited", description, bank, [], None)
     return replace(result, retrieval=scores, test_count=len(queries))
 

@@ -39,8 +39,8 @@ class AudioModality(Sequential):
     def __init__(self, settings: Extraction) -> None:
         import transformers
 
-        kind = getattr(transformers, settings.extractor["feature_extractor_type"], object)
-        if not (isinstance(kind, type) and issubclass(kind, transformers.SequenceFeatureExtractor)):
+        kind: Any = getattr(transformers, settings.extractor["feature_extractor_type"], object)
+        if transformers.SequenceFeatureExtractor not in getattr(kind, "__mro__", ()):
             raise EverlearnError("The model's feature extractor is not one of transformers' own.")
         self.settings, self.extractor = settings, kind.from_dict(dict(settings.extractor))
         self.rate: int = self.extractor.sampling_rate

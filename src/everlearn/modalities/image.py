@@ -73,7 +73,7 @@ class ImageModality(Modality):
         return cls(Preprocessing.parse(settings))
 
     @property
-    def example(self) -> Image.Image:  # type: ignore[override]
+    def example(self) -> Image.Image:
         return Image.new("RGB", (self.settings.size,) * 2)
 
     @property

@@ -34,7 +34,7 @@ def of_weights(weights: Mapping[str, Tensor], sampled: bool = False) -> str:
     for tensor in weights.values():
         if tensor.is_floating_point():
             values = tensor.flatten()[:: tensor.numel() // SAMPLED_VALUES | 1 if sampled else 1]
-            found = hashlib.sha256(values.float().cpu().contiguous().numpy()).digest()
+            found = hashlib.sha256(values.float().cpu().contiguous().numpy().data).digest()
             # A tied matrix may be listed once or twice. Version 1 counted nothing twice.
             if found not in digests or (tensor.ndim < 2 and not sampled):
                 digests.append(found)

@@ -39,7 +39,8 @@ def quantise(backbone: Backbone, ranges: Mapping[str, np.ndarray]) -> None:
     heaviest: dict[bytes, Tensor] = {}  # layers with one input scale it alike, and so only once
     for name, place in products.items():
         own = getattr(*place).weight.detach().abs().amax(0)
-        heaviest[key] = heaviest.get(key := ranges[name].tobytes(), own).maximum(own)
+        key = ranges[name].tobytes()
+        heaviest[key] = heaviest.get(key, own).maximum(own)
     for name, place in products.items():
         extremes = ranges[name]
         setattr(
@@ -51,7 +52,7 @@ def quantise(backbone: Backbone, ranges: Mapping[str, np.ndarray]) -> None:
 
 def _products(backbone: Backbone) -> dict[str, tuple[nn.Module, str]]:
     """By place, since their names change from one version of a library to the next."""
-    found = {}
+    found: dict[str, tuple[nn.Module, str]] = {}
     for depth, stage in enumerate(backbone.stages):
         places = [
             (parent, name)
@@ -80,8 +81,8 @@ class Int8Linear(nn.Module):
         weight = weight / self.smoothing
         self.register_buffer("steps", weight.abs().amax(1, keepdim=True).clamp(min=1e-8) / 127)
         self.register_buffer("codes", (weight / self.steps).round().to(torch.int8))
-        low, high = (extremes * self.smoothing).aminmax()
-        low, high = min(float(low), 0), max(float(high), 1e-6)
+        least, most = (extremes * self.smoothing).aminmax()
+        low, high = min(float(least), 0), max(float(most), 1e-6)
         self.step, self.zero = (high - low) / 255, round(-low * 255 / (high - low))
 
     def forward(self, input: Tensor) -> Tensor:

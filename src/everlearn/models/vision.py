@@ -24,7 +24,7 @@ RESIZES = "interpolate_pos_encoding"
 TOLERANCE = 2.0  # in 255ths, on average over a smooth picture
 
 
-class VisionBackbone(TransformersBackbone, ImageBackbone):  # type: ignore[misc]
+class VisionBackbone(TransformersBackbone, ImageBackbone):
     """For CLIP and SigLIP, the image tower with its projection."""
 
     processor_class = "AutoImageProcessor"

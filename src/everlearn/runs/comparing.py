@@ -84,10 +84,9 @@ def write_version(folder: Path, learnt: Learnt, watched: list[Watched]) -> None:
     scores = {entry.name: _score_watched(entry, learnt) for entry in watched}
     if not watched and (own_labels := _score(seen)):
         scores = {NEW_DATA: own_labels}
-    changes += [
-        Change(f"Accuracy on {name} (%)", s and s.before, s and s.after)
-        for name, s in scores.items()
-    ]
+    for name, score in scores.items():
+        before, after = (score.before, score.after) if score else (None, None)
+        changes.append(Change(f"Accuracy on {name} (%)", before, after))
     verdict, is_worse = _verdict({name: s for name, s in scores.items() if s}, bool(watched))
     summary = {"train_seconds": learnt.seconds, **asdict(new), "changes": [*map(asdict, changes)]}
     with storage.atomic(folder) as draft:
