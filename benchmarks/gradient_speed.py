@@ -68,12 +68,7 @@ def compare(data, name, pretrained, images, costly_images, batch, repeats=3):
                 everlearn.boost(model, items, out, features=features), backbone=model
             )
 
-        plain, kl, paper, default = (
-            everlearn.load(model),
-            ours("kl", few),
-            ours("paper", few),
-            ours("auto", pictures),
-        )
+        plain, kl, paper = everlearn.load(model), ours("kl", few), ours("paper", few)
     simclr = SimCLRConfig(comparison_batch_size=len(few))
     peer_kl, peer_all = peer(KLConfig()), peer(KLConfig(), DINOConfig(), simclr)
     peer_batch = 1 if device.type == "cpu" else batch  # its best: larger ones fall out of cache
@@ -82,10 +77,9 @@ def compare(data, name, pretrained, images, costly_images, batch, repeats=3):
         "forward pass alone": (images, lambda: forward(tensors)),
         "everlearn plain": (images, lambda: plain.encode(pictures)),
         "everlearn kl": (images, lambda: kl.encode(pictures)),
-        "everlearn default": (images, lambda: default.encode(pictures)),
         "fungivision kl": (images, lambda: peer_kl(pictures, batch)),
         "everlearn paper": (len(few), lambda: paper.encode(few)),
-        "fungivision default": (len(few), lambda: peer_all(few, peer_batch)),
+        "fungivision paper": (len(few), lambda: peer_all(few, peer_batch)),
     }
     seconds = best_seconds({key: job for key, (_, job) in work.items()}, repeats)
     rate = {key: count / seconds[key] for key, (count, _) in work.items()}
@@ -95,9 +89,8 @@ def compare(data, name, pretrained, images, costly_images, batch, repeats=3):
         "images a second": rate,
         "kl, times the peer's rate": rate["everlearn kl"] / rate["fungivision kl"],
         "kl, times a forward pass's time": alone / rate["everlearn kl"],
-        "paper, times the peer's rate": rate["everlearn paper"] / rate["fungivision default"],
+        "paper, times the peer's rate": rate["everlearn paper"] / rate["fungivision paper"],
         "paper, times its passes' time": alone / PAPER_VIEWS / rate["everlearn paper"],
-        "default, times the peer's rate": rate["everlearn default"] / rate["fungivision default"],
     }
 
 
