@@ -83,7 +83,7 @@ class ViewSettings(Section):
         return self
 
 
-PROJECTION_VIEWS = {"vertical_flip", "rotate", "rotate_degrees", "extra"}
+PROJECTION_VIEWS = {"flip", "vertical_flip", "rotate", "rotate_degrees", "extra"}
 """The view settings that a projection's views follow too."""
 
 

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import timm
@@ -71,6 +72,13 @@ def test_onnx_holds_the_projection_in_every_modality(tmp_path, model_folder, fam
         inputs = extractor(items[1], sampling_rate=16000, return_tensors="np")
     (vectors,) = session.run(None, {i.name: inputs[i.name] for i in session.get_inputs()})
     np.testing.assert_allclose(vectors, everlearn.load(run).encode([items[1]]), atol=2e-3)
+
+
+@pytest.mark.parametrize("family", ["bert", "whisper"])
+def test_onnx_output_shares_its_name_with_no_inner_value(tmp_path, model_folder, family, float32):
+    model = onnx.load(everlearn.export(model_folder(family), tmp_path / "model.onnx").out)
+    onnx.checker.check_model(model, full_check=True)
+    assert [output.name for output in model.graph.output] == ["embedding"]
 
 
 @pytest.mark.parametrize("source", ["bert", "t5", "sentence model"])

@@ -70,7 +70,7 @@ def test_options_override_a_recipe_file_and_its_base(tmp_path):
     ("options", "message"),
     [
         ({"method": "simclear"}, "Did you mean 'simclr'"),
-        ({"backbone": "resnet81"}, "Unknown backbone"),
+        ({"backbone": "resnet81"}, "Unknown backbone.*--plugin"),
         ({"backbone": "resnet34", "image_size": 16}, "Raise --image-size"),
         ({"recipe": "cifar10"}, "Unknown recipe"),
         ({"epochs": 0}, "'epochs' cannot be 0"),

@@ -12,7 +12,7 @@ from typer.main import get_command
 import everlearn
 from everlearn import EverlearnError
 from everlearn.cli.app import app
-from everlearn.modalities.augmentation import VIEWS
+from everlearn.modalities.augmentation import VIEWS, Augmentation
 from everlearn.modalities.loader import Loader
 from everlearn.runs.defaults import resolve
 from everlearn.runs.domains import _name
@@ -194,6 +194,16 @@ def test_the_closed_form_takes_rotations_and_own_views(tmp_path, run, photos, mo
     assert len(seen) == 2 * 48
     with pytest.raises(EverlearnError, match="Unknown view 'note'"):
         vectors("misspelt", extra=["note"])
+
+
+@pytest.mark.parametrize("method", [{}, TINY], ids=["closed form", "trained"])
+def test_a_projections_views_follow_the_runs_flip(tmp_path, run, photos, monkeypatch, method):
+    real, flips = Augmentation.apply, []
+    monkeypatch.setattr(Augmentation, "apply", lambda *a: flips.extend(a[2].flip) or real(*a))
+    settings = method | {"backbone": str(run) + "/versions/1", "views.flip": 0}
+    result = everlearn.train(photos, tmp_path / "run", settings=settings)
+    assert (result.steps > 0) == bool(method)
+    assert len(flips) >= 2 * 48 and not any(flips)
 
 
 @pytest.mark.parametrize("batch", [512, 2048])

@@ -38,7 +38,8 @@ def _known(name: str) -> str:
         guesses = get_close_matches(name, [*SMALL_NETWORKS, *timm.list_models()], n=3)
         hint = f" Did you mean {' or '.join(guesses)}?" if guesses else ""
         raise EverlearnError(
-            f"Unknown backbone '{name}'.{hint} Use 'widenet', a timm model or a Hugging Face name."
+            f"Unknown backbone '{name}'.{hint} Use 'widenet', a timm model or a Hugging Face "
+            "name. For one of your own, pass --plugin FILE."
         )
     return name
 
