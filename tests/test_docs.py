@@ -23,7 +23,8 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 IMAGE_FOLDERS = (
-    "photos new-photos labelled/train labelled/test sketches cartoons inbox frames unsorted"
+    "photos new-photos labelled/train labelled/test sketches cartoons inbox frames unsorted "
+    "steel new checked"
 )
 STAND_INS = {
     "timm/resnet18.a1_in1k": "resnet",
@@ -50,6 +51,9 @@ def workplace(tmp_path, monkeypatch, photos, run):
     shutil.copytree(photos / "class0", "photos/2019")
     for name in ("query.jpg", "photos/0001.jpg"):
         shutil.copy(photos / "class1/012.png", name)
+    labelled = set(re.findall(r"steel/\d+\.jpg", (ROOT / "docs/tutorial.md").read_text()))
+    for name, file in zip(sorted(labelled), sorted(Path("steel").glob("*/*"))[::4], strict=True):
+        file.rename(name)
     for name in ("scenes", "examples"):
         write_scenes(Path(name, "images"), Path(name, "masks"), 2, seed=0)
     texts, labels = make_texts(3, 12, seed=0)
@@ -93,7 +97,19 @@ def test_examples(page, workplace, model_folder):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, section in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+    for target, section in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
         assert (path := page.parent / target if target else page).exists()
         if section:
             assert f"# {section.replace('-', ' ')}\n" in path.read_text().lower()
+
+
+def test_pages_that_the_source_names_exist():
+    sources = [file for kind in ("py", "yaml") for file in (ROOT / "src").rglob(f"*.{kind}")]
+    named = {page for file in sources for page in re.findall(r"docs/\w+\.md", file.read_text())}
+    assert "docs/models.md" in named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
