@@ -34,13 +34,13 @@ STAND_INS = {
     "sentence-transformers/all-MiniLM-L6-v2": "bert",
 }
 ONLY_PARSED = re.compile(
-    r"serve|--devices|/scratch|cifar100-(paper|forgetting)|runs/methods|\.onnx"
+    r"serve|--devices|/scratch|cifar100-(paper|forgetting)|runs/(methods|rates)|encoder\.onnx"
 )
 """These run until stopped, write outside the folder, or take long. Other tests run their like."""
 
 
 @pytest.fixture
-def workplace(tmp_path, monkeypatch, photos, run):
+def workplace(tmp_path, monkeypatch, photos, run, model_folder):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(defaults.MOST_EPOCHS, "cpu", 1)
     for registry in (METHODS, STRATEGIES, OBJECTIVES):
@@ -61,12 +61,16 @@ def workplace(tmp_path, monkeypatch, photos, run):
         rows = [f"{text},{label}" for text, label in zip(texts, labels, strict=True)]
         Path(f"{name}.csv").write_text("\n".join(["text,label", *rows]))
     Path("pairs.csv").write_text("\n".join(["image,text", *(f"query.jpg,{t}" for t in texts)]))
+    tickets = (f"{row},card,2026-02-01" for row in rows)
+    Path("tickets.csv").write_text("\n".join(["text,label,product,date", *tickets]))
     shutil.copytree(run, "run")
+    everlearn.index("run", "photos", "index")
+    everlearn.index(model_folder("bert"), "tickets.csv", "tickets")
 
 
 def make_room(text):
     """Examples on one page may each make the same thing."""
-    for out in re.findall(r'(?:--out |out=")([\w/]+)', text):
+    for out in re.findall(r'(?:--out |out=")([\w/.-]+)', text):
         shutil.rmtree(out, ignore_errors=True)
 
 
@@ -78,13 +82,14 @@ def test_examples(page, workplace, model_folder):
     module = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 32, 32), torch.nn.Flatten())
     module.add_module("head", torch.nn.Sequential(torch.nn.Linear(32, 8)))
     names, command = {"everlearn": everlearn, "module": module}, get_command(app)
+    names["texts"], names["labels"] = make_texts(3, 12, seed=0)
     for language, text in EXAMPLE.findall(page.read_text()):
+        for model, family in STAND_INS.items():
+            text = text.replace(model, str(model_folder(family))) if model in text else text
         if language == "python":
             make_room(text)
             exec(text, names)
         for line in re.findall(r"^everlearn (.*)", text.replace("\\\n", " "), re.MULTILINE):
-            for model, family in STAND_INS.items():
-                line = line.replace(model, str(model_folder(family))) if model in line else line
             verb, *arguments = shlex.split(
                 line.replace("--cluster 3", "--cluster 1"), comments=True
             )
