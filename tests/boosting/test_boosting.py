@@ -22,7 +22,7 @@ from everlearn.boosting.closed_form import SHAPES
 from everlearn.boosting.selection import Design, Search
 from everlearn.encoders.encoder import Encoder
 from everlearn.modalities.image import ImageModality
-from everlearn.ops.vote import nearest_others
+from everlearn.ops.graph import cosine_neighbours
 
 TRAIN, TEST = make_texts(6, 40, seed=0), make_texts(6, 20, seed=1)
 
@@ -83,9 +83,9 @@ def test_pca_equals_scikit_learn(shape):
 
 
 def test_leaving_one_out_among_duplicates():
-    rows = nearest_others(torch.ones(9, 2), 3)[1]
+    rows = cosine_neighbours(np.ones((9, 2), np.float32), 3)[1]
     assert rows.shape == (9, 3)
-    assert not (rows == torch.arange(9)[:, None]).any()
+    assert not (rows == np.arange(9)[:, None]).any()
 
 
 def search_among(signals, costly_signal=0.0):

@@ -79,9 +79,8 @@ def embed(
 
     from everlearn.encoders.embed import embed
 
-    opener = partial(
-        load, model, branch=branch, truncate=truncate, value_range=value_range
-    )  # every process loads its own
+    # Every process loads its own.
+    opener = partial(load, model, branch=branch, truncate=truncate, value_range=value_range)
     return embed(
         opener, data, out, fast=fast, devices=devices, text_column=text_column, overwrite=overwrite
     )
@@ -116,10 +115,12 @@ def evaluate(
         text_column: A table's column of texts.
         label_column: A table's column of labels.
     """
-    arguments = dict(locals())
+    from everlearn.data.columns import Columns
     from everlearn.evaluation.evaluate import evaluate
 
-    return evaluate(**arguments)
+    voting = {name: v for name, v in (("k", k), ("temperature", temperature)) if v is not None}
+    columns = Columns(text_column, label_column)
+    return evaluate(model, train, test, columns, protocol, voting, shots, label_fraction, crop)
 
 
 def boost(
@@ -194,10 +195,12 @@ def segment(
         paper: Vote exactly as the paper does.
         overwrite: Replace an existing folder of results.
     """
-    arguments = dict(locals())
     from everlearn.segmentation.segment import segment
+    from everlearn.segmentation.segmenter import Options
 
-    return segment(**arguments)
+    sizes = {"image_size": image_size, "bank_size": bank_size, "passes": passes, "shots": shots}
+    options = Options.parse({"features": features, "paper": paper, **sizes})
+    return segment(model, data, examples, out, options, overwrite)
 
 
 def export(
@@ -225,4 +228,4 @@ def export(
         from everlearn.indexing.exporting import export_index
 
         return export_index(model, out, format, false_alarms, overwrite)
-    return export(model, out, format=format, overwrite=overwrite)
+    return export(model, out, format, overwrite)

@@ -300,7 +300,7 @@ def serve(
     """
     from everlearn.web.server import serve
 
-    serve(index, host=host, port=port, token=token, model=model)
+    serve(index, host, port, token, model)
 
 
 def _open(index: PathLike, model: Model | None = None) -> Index:

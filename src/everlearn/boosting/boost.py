@@ -105,11 +105,11 @@ class Booster:
 
     def automatic(self) -> tuple[Encoder, str]:
         """The closed form, on blocks that the labels choose if there are any."""
-        design: Design | None = Design(tuple(default_blocks(self.plain)), uses_labels=False)
-        assert design is not None
+        label_free = Design(tuple(default_blocks(self.plain)), uses_labels=False)
+        design: Design | None = label_free
         if not _has_labels_to_choose_by(self.dataset):
             sample = self.dataset.sample(self.options.sample, self.options.seed)
-            search = self.search(design.blocks, sample, views=None)
+            search = self.search(label_free.blocks, sample, views=None)
         else:
             sample, views = self._labelled_first(), self._view_counts()
             poolings = self.poolings()
@@ -122,7 +122,7 @@ class Booster:
                 return self.search(blocks, few, len(few), max(TRIAL_NEGATIVES, len(few) // 4))
 
             costly = {name: count for name, count in views.items() if count}
-            usual = replace(design, uses_labels=True)
+            usual = replace(label_free, uses_labels=True)
             design = search.choose(usual, poolings, costly, trial, self.options.trial_passes)
             self.candidates = list(search.account.values())
         self.count, self.skipped = len(search.labels), search.part.skipped
@@ -131,9 +131,8 @@ class Booster:
         if not set(design.blocks) <= set(search.widths):
             search = self.search(design.blocks, sample, VIEWS_WITH_LABELS)
         encoder = self.with_blocks(list(design.blocks))
-        return replace(encoder, projection=fit_design(design, search), vote=design.vote), str(
-            design
-        )
+        projection = fit_design(design, search)
+        return replace(encoder, projection=projection, vote=design.vote), str(design)
 
     def search(
         self,

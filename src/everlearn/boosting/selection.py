@@ -211,10 +211,8 @@ class Search:
     def _by_vote(self, design: Design, votes: list[Vote]) -> dict[Vote, np.ndarray]:
         features, columns, unlabelled, by_fold = self._reduced
         chosen = torch.cat([columns[name] for name in design.blocks])
-        blocks, widths = (
-            [list(columns).index(n) for n in design.blocks],
-            [len(columns[n]) for n in design.blocks],
-        )
+        blocks = [list(columns).index(n) for n in design.blocks]
+        widths = [len(columns[n]) for n in design.blocks]
         vectors = [
             torch.from_numpy(
                 design.solve(s.of(chosen, blocks), widths, self.shape)(features[:, chosen].numpy())
@@ -225,10 +223,8 @@ class Search:
 
     def _correct(self, vectors: list[Tensor], votes: list[Vote]) -> dict[Vote, np.ndarray]:
         """For each vote, which items the other folds get right. Each fold has its own vectors."""
-        labels, correct = (
-            torch.from_numpy(self.labels),
-            {vote: [np.empty(0, bool)] for vote in votes},
-        )
+        labels = torch.from_numpy(self.labels)
+        correct = {vote: [np.empty(0, bool)] for vote in votes}
         for own, held_out in zip(vectors, self._folds, strict=True):
             known = np.setdiff1d(np.concatenate(self._folds), held_out)
             scores, rows = nearest(

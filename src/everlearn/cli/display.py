@@ -22,11 +22,8 @@ def show(verb: str, result: Any, as_json: bool, for_people: Callable[[Any], None
     if not is_rank_zero():
         return
     if as_json:
-        print(
-            json.dumps(
-                asdict(result) if is_dataclass(type(result)) else {verb: result}, default=str
-            )
-        )
+        fields = asdict(result) if is_dataclass(type(result)) else {verb: result}
+        print(json.dumps(fields, default=str))
     else:
         for_people(result)
 

@@ -60,6 +60,10 @@ class Dataset:
         """A table's other columns, row for row. Most commands never ask, so it is read late."""
         return self.read_metadata()
 
+    def undecoded(self) -> Iterable[Any]:
+        """Every item, in order."""
+        return self.fetch(range(len(self)))
+
     def select(self, rows: Iterable[int]) -> "Dataset":
         """The items at `rows`, in the dataset's own order."""
         kept = sorted(rows)
@@ -153,8 +157,7 @@ class Reader(Generic[Sample]):
         workers = min(os.cpu_count() or 1, MOST_WORKERS)
         jobs: deque[Future[list[Sample | UnreadableItem]]] = deque()
         with ThreadPoolExecutor(workers) as pool:
-            everything = self.dataset.fetch(range(len(self.dataset)))
-            for items in chunks(everything, self.items_per_job):
+            for items in chunks(self.dataset.undecoded(), self.items_per_job):
                 jobs.append(pool.submit(list, map(self._attempt, items)))
                 if len(jobs) > 2 * workers:
                     yield from jobs.popleft().result()

@@ -16,6 +16,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from everlearn.data import tiffs
+from everlearn.data.dataset import Dataset
 from everlearn.data.ranges import Range, shared_range
 from everlearn.data.rasters import Raster, flatten
 from everlearn.errors import EverlearnError, UnreadableItem, first_line
@@ -39,6 +40,7 @@ TURNS = {
 """What sets an image upright, for each EXIF orientation."""
 MOST_PIXELS = 178_000_000
 TOO_LARGE = f"it has over {MOST_PIXELS // 10**6} million pixels; scale it down or cut it into tiles"
+RANGE_SAMPLE = 64
 MANY_PIXELS = 2**25
 """From here, an image on every worker would fill the memory."""
 
@@ -92,6 +94,11 @@ def robust_range(items: Iterable[Any]) -> Range | None:
                 pixels.check_not_normalised()
                 found.append(pixels.levels)
     return shared_range(found)
+
+
+def sampled_range(dataset: Dataset) -> Range | None:
+    """The `robust_range` of a sample of a dataset's images."""
+    return robust_range(dataset.sample(RANGE_SAMPLE).undecoded())
 
 
 @contextmanager

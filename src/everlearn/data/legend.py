@@ -156,7 +156,7 @@ class _Shapes:
         self.first_seen: dict[int, Path] = {}
 
     def add(self, values: np.ndarray, path: Path) -> None:
-        counts = _counts(values)
+        counts = pixel_counts(values)
         _check_count(len(counts))
         height, width = values.shape
         padded = np.pad(values, 1, "reflect")
@@ -167,8 +167,8 @@ class _Shapes:
             has_higher |= neighbour > values
             has_equal |= neighbour == values
         self.pixels.update(counts)
-        self.inner.update(_counts(values[~has_lower & ~has_higher]))
-        self.joined.update(_counts(values[has_equal & ~(has_lower & has_higher)]))
+        self.inner.update(pixel_counts(values[~has_lower & ~has_higher]))
+        self.joined.update(pixel_counts(values[has_equal & ~(has_lower & has_higher)]))
         self.first_seen = dict.fromkeys(counts, path) | self.first_seen
 
     def areas(self) -> set[int]:
@@ -180,6 +180,6 @@ class _Shapes:
         return {v for v, n in self.pixels.items() if self.joined[v] >= max(n / 2, SHORTEST_LINE)}
 
 
-def _counts(values: np.ndarray) -> dict[int, int]:
+def pixel_counts(values: np.ndarray) -> Counter[int]:
     found, counts = np.unique(values, return_counts=True)
-    return dict(zip(found.tolist(), counts.tolist(), strict=True))
+    return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))

@@ -82,7 +82,7 @@ def _open_items(folder: Path, files: list[Path], sidecars: list[Dataset]) -> Dat
     layout = find_layout([path.parts[depth:-1] for path in files])
     place = {path: row for row, path in enumerate(files)}
     described = concatenate(sidecars, str(folder))
-    rows = [place.get(item) for item in described.fetch(range(len(described)))]
+    rows = [place.get(item) for item in described.undecoded()]
     rest = sorted(set(range(len(files))).difference(rows))
     plain = open_files(str(folder), [str(files[row]) for row in rest], [None] * len(rest))
     found, rows = concatenate([described, plain], str(folder)), [*rows, *rest]
@@ -121,7 +121,7 @@ def _matched(rows: Dataset, files: list[Path]) -> Dataset | None:
     by_name = {name: file for name, file in names if counts[name] == 1}
     by_path = {os.path.normpath(file): file for file in files}
     home = Path(os.path.normpath(rows.name)).parent
-    items, ids = list(rows.fetch(range(len(rows)))), list(rows.ids)
+    items, ids = list(rows.undecoded()), list(rows.ids)
     for row, item in enumerate(items):
         if isinstance(item, str):
             bare = by_name.get(Path(item).name) if Path(item).parent == home else None

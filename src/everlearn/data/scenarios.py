@@ -14,6 +14,7 @@ from everlearn.data.opening import Data, locate, matches, open_split, warn_of_ov
 from everlearn.data.public import Split
 from everlearn.data.splits import CLASS_SEED, DATA_SEED, class_names, class_numbers, deal
 from everlearn.errors import EverlearnError
+from everlearn.storage import is_path
 
 DEFAULT_TASKS = 5
 
@@ -96,7 +97,7 @@ def _by_domain(
             open_split(domains[name], "image", Columns(label=label_column), split).labelled()
             for name in names
         ]
-        pattern = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+        pattern = os.fspath(given) if is_path(given) else None
         whole = concatenate(parts, pattern or "the domains passed in")
         wholes.append(replace(whole, location=pattern and locate(pattern)))
         columns.append(np.repeat(np.arange(len(parts)), [len(part) for part in parts]))
@@ -107,8 +108,8 @@ def _by_domain(
 
 def _domains(data: Any) -> dict[str, Data]:
     """A path is named by the first part in which it differs from the others."""
-    domains = matches(os.fspath(data)) if isinstance(data, str | os.PathLike) else list(data)
-    if all(isinstance(domain, str | os.PathLike) for domain in domains):
+    domains = matches(os.fspath(data)) if is_path(data) else list(data)
+    if all(map(is_path, domains)):
         for parts in zip(*(Path(domain).parts for domain in domains), strict=False):
             names = [
                 re.sub(r"^(train|test|val)[_-]|[_-](train|test|val)\b|\.\w+$", "", part)

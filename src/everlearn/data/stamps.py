@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,14 +38,6 @@ def quick_stamp(item: Any) -> bytes:
         return _facts(file) * 2 if (file := file_of(item, "image")) else stamp(item, "image")
     except OSError:
         return UNKNOWN
-
-
-def is_unchanged(item: Any, modality: ModalityName, earlier: bytes) -> bool:
-    """A file is read only if its size or times have changed."""
-    with suppress(OSError):
-        if (file := file_of(item, modality)) and _facts(file) == earlier[:HALF]:
-            return True
-    return earlier != UNKNOWN and stamp(item, modality)[HALF:] == earlier[HALF:]
 
 
 def _facts(file: Path) -> bytes:

@@ -58,10 +58,10 @@ def embed(
     data: Data,
     out: PathLike,
     *,
-    fast: bool = False,
-    devices: int | None = None,
-    text_column: str | None = None,
-    overwrite: bool = False,
+    fast: bool,
+    devices: int | None,
+    text_column: str | None,
+    overwrite: bool,
 ) -> EmbedResult:
     """Write the vector of each readable item, in order, to a .npy or .parquet file."""
     path = as_path(out)
@@ -84,7 +84,7 @@ def embed(
     started = time.monotonic()
     request = (open_encoder, data, text_column, _task_digest(encoder, dataset))
     skipped = list(dataset.left_out)
-    with storage.atomic(path) as draft, ranks.on_all_ranks(_help, *request):
+    with storage.atomic(path) as draft, ranks.on_all_ranks(_embed_on_other_rank, *request):
         parts = _everyones_chunks(encoder, dataset, skipped)
         if ids_path:
             storage.write_text(ids_path, json.dumps(_write_npy(draft, parts), indent=0))
@@ -95,7 +95,7 @@ def embed(
     return EmbedResult(path, ids_path, count, skipped, count / (time.monotonic() - started))
 
 
-def _help(
+def _embed_on_other_rank(
     open_encoder: Callable[[], Encoder], data: Data, text_column: str | None, task: str
 ) -> None:
     encoder = open_encoder()

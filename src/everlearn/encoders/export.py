@@ -36,9 +36,7 @@ class ExportResult:
     preprocessing: dict[str, Any]
 
 
-def export(
-    model: PathLike, out: PathLike, *, format: str | None = None, overwrite: bool = False
-) -> ExportResult:
+def export(model: PathLike, out: PathLike, format: str | None, overwrite: bool) -> ExportResult:
     """Write an ONNX file, a .safetensors file, or a folder that timm or transformers loads."""
     path = as_path(out)
     suffix = path.suffix.lower().removeprefix(".")

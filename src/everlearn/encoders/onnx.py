@@ -28,11 +28,9 @@ class WholeEncoder(nn.Module):
         if encoder.gradients:
             raise EverlearnError("This encoder takes gradients, which only everlearn can do.")
         self.backbone = freeze(encoder.network.build().eval(), torch.float32)
-        self.inputs, self.blocks, self.projection = (
-            encoder.inputs,
-            encoder.blocks,
-            encoder.projection,
-        )
+        self.inputs = encoder.inputs
+        self.blocks = encoder.blocks
+        self.projection = encoder.projection
         if self.projection:
             self.projection = self.projection.converted(torch.tensor)
 

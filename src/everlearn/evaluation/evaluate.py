@@ -1,6 +1,7 @@
 """evaluate: how good an encoder's vectors are."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,23 +57,21 @@ class Evaluation:
 def evaluate(
     model: Model,
     train: Data,
-    test: Data | None = None,
-    *,
-    protocol: str | None = None,
-    shots: int | None = None,
-    label_fraction: float = 1.0,
-    k: int | None = None,
-    temperature: float | None = None,
-    crop: bool = True,
-    text_column: str | None = None,
-    label_column: str | None = None,
+    test: Data | None,
+    columns: Columns,
+    protocol: str | None,
+    voting: dict[str, Any],
+    shots: int | None,
+    label_fraction: float,
+    crop: bool,
 ) -> Evaluation:
     """Fit a probe on `train` and score `test`. Without `test`, measure what needs no labels.
 
-    For retrieval, `train` is searched and `test` holds the queries.
+    For retrieval, `train` is searched and `test` holds the queries. `voting` changes the
+    encoder's own vote.
     """
     if protocol is None:  # the options of the papers' vote ask for it
-        protocol = classifier.PROTOCOL if k is None and temperature is None else "knn"
+        protocol = "knn" if voting else classifier.PROTOCOL
     if protocol not in PROTOCOLS:
         raise unknown_name("protocol", protocol, PROTOCOLS)
     if protocol == "revisited":
@@ -82,9 +81,7 @@ def evaluate(
     if protocol == "retrieval" and test is None:
         raise EverlearnError("--protocol retrieval needs queries. Give them as --test.")
     encoder = load(model)
-    changes = {name: v for name, v in (("k", k), ("temperature", temperature)) if v is not None}
-    vote = Vote.parse(encoder.vote.model_dump() | changes)
-    columns = Columns(text_column, label_column)
+    vote = Vote.parse(encoder.vote.model_dump() | voting)
     known = open_split(train, encoder.modality, columns, "train")
     if test is None:
         bank = encoder.embed_all(known.sample(HEALTH_SAMPLE))

@@ -4,14 +4,16 @@ from collections import Counter
 
 import numpy as np
 
+from everlearn.data.legend import pixel_counts
+
 
 class Overlap:
     def __init__(self) -> None:
         self._both, self._each = Counter[int](), Counter[int]()
 
     def add(self, predicted: np.ndarray, truth: np.ndarray) -> None:
-        self._both += _counts(truth[predicted == truth])
-        self._each += _counts(predicted) + _counts(truth)
+        self._both += pixel_counts(truth[predicted == truth])
+        self._each += pixel_counts(predicted) + pixel_counts(truth)
 
     def by_class(self) -> dict[int, float]:
         """In percent, for each class that was true or predicted anywhere."""
@@ -19,8 +21,3 @@ class Overlap:
             value: 100 * self._both[value] / (self._each[value] - self._both[value])
             for value in sorted(self._each)
         }
-
-
-def _counts(values: np.ndarray) -> Counter[int]:
-    found, counts = np.unique(values, return_counts=True)
-    return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))

@@ -1,6 +1,5 @@
 """Accuracy under a named protocol."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,8 @@ from torch import Tensor
 
 from everlearn.evaluation.linear import linear_predict
 from everlearn.ops import classifier
-from everlearn.ops.vote import count_votes, knn_predict, nearest_others
+from everlearn.ops.graph import cosine_neighbours
+from everlearn.ops.vote import count_votes, knn_predict
 from everlearn.settings import Vote
 
 
@@ -33,6 +33,8 @@ def describe(protocol: str, vote: Vote, shots: int | None, fraction: float) -> s
         classifier.PROTOCOL: classifier.describe(vote.metric),
         "knn": f"kNN ({vote})",
         "retrieval": f"retrieval of the same label ({vote.metric})",
+        "vectors": f"kNN on the default vectors ({vote})",
+        "finetune": "fine-tuning",
         "linear": "offline linear probe",
         "online": "online linear probe",
         "augmented": "augmented offline linear probe",
@@ -46,13 +48,11 @@ def percent(correct: np.ndarray) -> float:
     return 100 * float(np.mean(correct))
 
 
-def left_out_correct(
-    vectors: Tensor, labels: np.ndarray, votes: Sequence[Vote]
-) -> dict[Vote, np.ndarray]:
-    """For each vote, which items the other items classify correctly."""
-    scores, rows = nearest_others(vectors, max(vote.k for vote in votes), votes[0].metric)
-    truth, classes = torch.as_tensor(labels), int(labels.max()) + 1
-    return {v: (count_votes(scores, truth[rows], classes, v) == truth).numpy() for v in votes}
+def left_out_correct(vectors: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+    """Which items a vote of their `k` nearest others classifies correctly."""
+    scores, rows = cosine_neighbours(vectors, k)
+    votes = torch.from_numpy(scores), torch.from_numpy(labels[rows])
+    return count_votes(*votes, int(labels.max()) + 1, Vote(k=k)).numpy() == labels
 
 
 @dataclass(frozen=True)

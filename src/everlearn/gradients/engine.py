@@ -15,7 +15,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from everlearn.errors import EverlearnError
-from everlearn.models.architecture import PATCHES
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,6 @@ class Factors:
     positions: list[int]
     deltas: Tensor
     inputs: Tensor
-
-
-TOKENS = "tokens"
-"""In place of a pooling: the last tokens themselves."""
 
 
 def gradient_layer(runtime: Any) -> Any:
@@ -59,12 +54,7 @@ class Trace:
         with self._layer.register_forward_hook(tap), torch.enable_grad():
             for batch in batches:
                 collated = inputs.collate([samples[n] for n in batch])
-                is_pooled = TOKENS not in poolings
-                readings.append(
-                    runtime.pool(collated, poolings)
-                    if is_pooled
-                    else {TOKENS: runtime.pool(collated, [PATCHES])[PATCHES]}
-                )
+                readings.append(runtime.pool(collated, poolings))
             self.pooled = {
                 name: torch.cat([r[name] for r in readings])[order] for name in readings[0]
             }

@@ -1,7 +1,7 @@
 """Use an index's encoders. Threads take turns, since a network's hooks are not thread-safe."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -29,6 +29,10 @@ class Part:
     values: np.ndarray
     features: np.ndarray
     """Of width 0 for an encoder without a projection."""
+
+    @classmethod
+    def joined(cls, parts: Iterable["Part"]) -> "Part":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def new_state(index: Path, encoder: Encoder) -> Vectors:
@@ -79,25 +83,25 @@ def other_encoder(state: State, what: str) -> EverlearnError:
 
 def embed_in_parts(encoder: Encoder, reader: Reader[Any]) -> Iterator[Part]:
     """Parts that are worth a write, and that a kill would be no great loss of."""
-    waiting: list[tuple[Any, np.ndarray, np.ndarray]] = []
+    waiting: list[Part] = []
     count, written = 0, time.monotonic()
     for rows, samples in encoder.chunks(reader):
-        waiting.append((rows, *_embed(encoder, samples)))
+        waiting.append(_embed(encoder, rows, samples))
         count += len(rows)
         if count >= ROWS_AT_ONCE or time.monotonic() - written > SECONDS_BETWEEN_WRITES:
-            yield Part(*map(np.concatenate, zip(*waiting, strict=True)))
+            yield Part.joined(waiting)
             waiting, count, written = [], 0, time.monotonic()
     if waiting:
-        yield Part(*map(np.concatenate, zip(*waiting, strict=True)))
+        yield Part.joined(waiting)
 
 
 def embed_whole(encoder: Encoder, reader: Reader[Any]) -> Part:
-    """`reader` must give at least one item, or refuse."""
-    parts = [(part.rows, part.values, part.features) for part in embed_in_parts(encoder, reader)]
-    return Part(*map(np.concatenate, zip(*parts, strict=True)))
+    """Embed all of `reader`, which must give at least one item, or refuse."""
+    return Part.joined(embed_in_parts(encoder, reader))
 
 
-def _embed(encoder: Encoder, samples: Any) -> tuple[np.ndarray, np.ndarray]:
+def _embed(encoder: Encoder, rows: list[int], samples: Any) -> Part:
     with _one_at_a_time:
         features = encoder.features(samples)
-    return encoder.project(features), features if encoder.features_identity else features[:, :0]
+    kept = features if encoder.features_identity else features[:, :0]
+    return Part(np.array(rows), encoder.project(features), kept)

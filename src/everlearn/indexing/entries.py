@@ -46,7 +46,7 @@ def read_entries(store: Store, dataset: Dataset, modality: ModalityName) -> list
     """One for each item. A file or an id that the data lists twice counts once."""
     entries: list[Entry] = []
     is_listed = dataset.location is None or os.path.isfile(dataset.location)
-    rows = zip(dataset.fetch(range(len(dataset))), _metadata(dataset), strict=False)
+    rows = zip(dataset.undecoded(), _metadata(dataset), strict=False)
     with progress("Reading", len(dataset), "items") as reach:
         for chunk in chunks(enumerate(rows), ROWS_PER_READ):
             files = [file_of(item, modality) for _, (item, _) in chunk]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from everlearn.errors import EverlearnError
+from everlearn.ops.graph import percent_shared
 from everlearn.ops.projection import unit
 from everlearn.ops.search import search
 
@@ -129,5 +130,4 @@ def _quality(mapped: np.ndarray, true: np.ndarray, metric: str) -> Quality:
         mapped, true = unit(mapped), unit(true)
     k = min(NEIGHBOURS, len(true) // 2)
     wanted, found = (search(bank, true, k, metric)[1] for bank in (true, mapped))
-    kept = (wanted[:, :, None] == found[:, None]).any(2).mean()
-    return Quality(len(true), float(cosine), float(1 - unexplained), 100 * float(kept))
+    return Quality(len(true), float(cosine), float(1 - unexplained), percent_shared(wanted, found))

@@ -118,5 +118,5 @@ def originals_of(store: Store, contents: np.ndarray) -> Dataset:
 def surviving(store: Store, contents: np.ndarray) -> Dataset:
     """Like `originals_of`, without the lost."""
     originals = originals_of(store, contents)
-    found = enumerate(originals.fetch(range(len(originals))))
+    found = enumerate(originals.undecoded())
     return originals.select(row for row, original in found if original is not LOST)

@@ -78,10 +78,8 @@ class Head(nn.Module):
         self.known = self.labelled if is_same else Bank(torch.tensor(fitted.vectors[fitted.known]))
         self.joined = smoother and Bank(torch.tensor(fitted.vectors[smoother.rows]))
         if smoother:
-            self.diffused, self.degree = (
-                torch.tensor(smoother.diffused),
-                smoother.neighbours.shape[1],
-            )
+            self.diffused = torch.tensor(smoother.diffused)
+            self.degree = smoother.neighbours.shape[1]
 
     def forward(self, vectors: Tensor) -> tuple[Tensor, ...]:
         vectors = self._as_stored(vectors)

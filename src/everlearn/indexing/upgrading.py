@@ -5,7 +5,6 @@ from typing import Any
 from everlearn.data.columns import Columns
 from everlearn.data.dataset import warn_of_skipped
 from everlearn.data.opening import Data, open_data
-from everlearn.encoders.encoder import Encoder
 from everlearn.encoders.folders import BOOSTED_FORMAT, Boosted
 from everlearn.encoders.loading import Model, load
 from everlearn.errors import EverlearnError
@@ -43,7 +42,8 @@ def upgrade(
     reading = _reading_of(current)
     encoder = load(encoder, truncate=bool(reading.get("truncate")))
     if value_range := reading.get("value_range"):
-        encoder = _with_pixel_range(encoder, value_range)
+        if not getattr(encoder.inputs.settings, "value_range", None):
+            encoder = load(encoder, value_range=value_range)
     elif examples := surviving(store, sample(store.contents(), FITTING_SAMPLE)) or dataset:
         encoder = encoder.fitted_to(examples)
     if not is_same_encoder(encoder, current.state.identity):
@@ -68,13 +68,6 @@ def _reading_of(state: Vectors) -> dict[str, Any]:
     saved = Boosted.read(state.encoder_folder)
     # Version 1 always truncated, which was not its user's choice.
     return (saved.preprocessing or {}) | ({"truncate": False} if saved.former_identity else {})
-
-
-def _with_pixel_range(encoder: Encoder, value_range: list[float]) -> Encoder:
-    has_its_own = getattr(encoder.inputs.settings, "value_range", None)
-    return (
-        encoder if has_its_own else encoder.reading(encoder.inputs.changed(value_range=value_range))
-    )
 
 
 def rollback(store: Store, model: "Model | None") -> Move:

@@ -9,7 +9,7 @@ from PIL import Image
 from pydantic import field_validator
 
 from everlearn.data.dataset import Dataset
-from everlearn.data.images import decode_image, robust_range
+from everlearn.data.images import decode_image, sampled_range
 from everlearn.modalities.base import Modality, Reading
 from everlearn.settings import Colour, ViewSettings
 
@@ -19,7 +19,6 @@ BATCHES_PER_CHUNK = 4
 LONGEST_SHAPE = 2.5
 """Past this ratio of its sides, the centre is too little of an image to stand for it."""
 MOST_WINDOWS = 64
-RANGE_SAMPLE = 64
 MILD_VIEWS = ViewSettings(crop_area=(0.5, 1.0), grey=0)
 
 
@@ -117,6 +116,5 @@ class ImageModality(Modality):
     def fitted_to(self, dataset: Dataset) -> Self:
         if self.settings.value_range:
             return self
-        sample = dataset.sample(RANGE_SAMPLE)
-        found = robust_range(sample.fetch(range(len(sample))))
+        found = sampled_range(dataset)
         return self.changed(value_range=found) if found else self

@@ -138,7 +138,6 @@ class TextModality(Sequential):
         """The vocabulary, and how awkward text is cut. A tokenizer's file varies by version."""
         vocabulary = self.tokenizer.get_vocab()
         ordered = sorted(vocabulary, key=vocabulary.__getitem__)
-        awkward = " Éa  İß ﬁ\tx\ny don't 3.14 12345 a_b-c 猫と犬 😀 " + " ".join(
-            ordered[:: len(ordered) // 50 + 1]
-        )
+        words = ordered[:: len(ordered) // 50 + 1]
+        awkward = " Éa  İß ﬁ\tx\ny don't 3.14 12345 a_b-c 猫と犬 😀 " + " ".join(words)
         return storage.digest(*ordered, str(self.tokenizer.encode(awkward + awkward.upper()).ids))

@@ -58,9 +58,8 @@ class SentenceModel:
         pooling, head = None, []
         for kind, _, config in self._steps():
             activation = config.get("activation_function", "").rpartition(".")[2]
-            is_plain = config.get("module_input_name", VECTOR) == VECTOR and not config.get(
-                "use_residual"
-            )
+            reads_vector = config.get("module_input_name", VECTOR) == VECTOR
+            is_plain = reads_vector and not config.get("use_residual")
             if kind == "Pooling" and pooling is None:
                 flags = [key for key in config if key.startswith("pooling_mode_") and config[key]]
                 mode = str(config.get("pooling_mode") or "+".join(flags))

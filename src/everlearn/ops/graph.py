@@ -61,6 +61,16 @@ def all_neighbours(vectors: np.ndarray, k: int, metric: str, rows: np.ndarray) -
     return scores, found
 
 
+def cosine_neighbours(vectors: np.ndarray, k: int) -> Found:
+    """Each vector's nearest others by the cosine, whatever their lengths."""
+    return all_neighbours(unit(vectors), k, "cosine", np.arange(len(vectors)))
+
+
+def percent_shared(rows: np.ndarray, others: np.ndarray) -> float:
+    """How many of each query's neighbours in `rows` are also among its `others`."""
+    return 100 * float((rows[:, :, None] == others[:, None]).any(2).mean())
+
+
 @dataclass(eq=False)
 class Graph:
     """Joins each of some ascending `rows` of `vectors` to its nearest among them."""

@@ -24,23 +24,15 @@ Found = tuple[Tensor, Tensor]
 
 
 def nearest(bank: Tensor, queries: Tensor, k: int, metric: str = "cosine") -> Found:
-    """A score is the cosine, or minus half the squared Euclidean distance."""
-    found = nothing_found(queries)
-    for number, part in enumerate(bank.split(ROWS_PER_BANK)):
-        found = merged(found, Bank(part, metric).nearest(queries, k), number * ROWS_PER_BANK, k)
-    return found
-
-
-def nothing_found(queries: Tensor) -> Found:
+    """Find each query's `k` nearest, by the cosine or by minus half the squared distance."""
     scores = queries.new_empty(len(queries), 0)
-    return scores, scores.long()
-
-
-def merged(first: Found, second: Found, start: int, k: int) -> Found:
-    """The best of both. The rows of the second count from `start`."""
-    scores, rows = torch.cat([first[0], second[0]], 1), torch.cat([first[1], second[1] + start], 1)
-    scores, kept = scores.topk(min(k, scores.shape[1]))
-    return scores, rows.gather(1, kept)
+    rows = scores.long()
+    for number, part in enumerate(bank.split(ROWS_PER_BANK)):
+        new, places = Bank(part, metric).nearest(queries, k)
+        scores = torch.cat([scores, new], 1)
+        scores, kept = scores.topk(min(k, scores.shape[1]))
+        rows = torch.cat([rows, places + number * ROWS_PER_BANK], 1).gather(1, kept)
+    return scores, rows
 
 
 class Bank:

@@ -6,8 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from everlearn.hardware import seeded
-
 ROUNDING = 1e-6
 
 
@@ -20,17 +18,13 @@ class Axes:
     variances: Tensor
 
 
-def principal_axes(vectors: Tensor, count: int, exact: bool = True) -> Axes:
+def principal_axes(vectors: Tensor, count: int) -> Axes:
     if vectors.is_mps:  # not every supported torch has these decompositions there
-        axes = principal_axes(vectors.cpu(), count, exact)
+        axes = principal_axes(vectors.cpu(), count)
         return Axes(*(part.to(vectors.device) for part in vars(axes).values()))
     mean = vectors.mean(0)
     centred = vectors - mean
     rows, width = centred.shape
-    if not exact and min(rows, width) > 2 * count:
-        with seeded(0, device=vectors.device):
-            _, singular, directions = torch.svd_lowrank(centred, q=count + count // 8, niter=1)
-        return Axes(mean, directions[:, :count], singular[:count] ** 2)
     # Whichever of the two Gram matrices is smaller has the same spectrum.
     gram = centred.T @ centred if width <= rows else centred @ centred.T
     variances, directions = (part.flip(-1)[..., :count] for part in torch.linalg.eigh(gram))

@@ -19,12 +19,12 @@ from everlearn.errors import EverlearnError
 from everlearn.evaluation.health import collapse_message, measure_health
 from everlearn.evaluation.probes import Comparison, compare, left_out_correct
 from everlearn.evaluation.shift import Summary
-from everlearn.ops.vote import nearest_others, percent_shared
+from everlearn.ops.graph import cosine_neighbours, percent_shared
 from everlearn.progress import log
 from everlearn.runs.folder import STATISTICS
 from everlearn.runs.plan import Watched
 from everlearn.runs.results import Change
-from everlearn.settings import Vote
+from everlearn.runs.staging import for_staged
 
 SAMPLE, WATCHED_SAMPLE = 512, 2000
 NEIGHBOURS = 10
@@ -49,9 +49,7 @@ class Learnt:
 
     def for_task(self, encoder: Encoder) -> Encoder:
         """`encoder`, reading the items of `dataset`."""
-        if self.is_staged and encoder.modality == "image":
-            return encoder.reading(encoder.inputs.changed(resize=encoder.inputs.settings.size))
-        return encoder
+        return for_staged(encoder) if self.is_staged else encoder
 
 
 @dataclass(frozen=True)
@@ -68,10 +66,8 @@ class _Vectors:
 def write_version(folder: Path, learnt: Learnt, watched: list[Watched]) -> None:
     """Store a version with its measures, whole or not at all."""
     seen = _embed(learnt.for_task(learnt.encoder), learnt.previous, learnt.dataset.sample(SAMPLE))
-    old, new = (
-        None if seen.before is None else measure_health(seen.before),
-        measure_health(seen.after),
-    )
+    old = None if seen.before is None else measure_health(seen.before)
+    new = measure_health(seen.after)
     if (network := measure_health(seen.own)).collapsed:  # a projection would hide it
         log.warning(collapse_message(new := network))
     changes = [
@@ -79,7 +75,9 @@ def write_version(folder: Path, learnt: Learnt, watched: list[Watched]) -> None:
         Change("Effective rank", old.effective_rank if old else None, new.effective_rank),
     ]
     if seen.before is not None:
-        was, now = (nearest_others(side, NEIGHBOURS)[1] for side in (seen.before, seen.after))
+        was, now = (
+            cosine_neighbours(side.numpy(), NEIGHBOURS)[1] for side in (seen.before, seen.after)
+        )
         changes.append(Change("Nearest neighbours kept (%)", 100.0, percent_shared(was, now)))
     scores = {entry.name: _score_watched(entry, learnt) for entry in watched}
     if not watched and (own_labels := _score(seen)):
@@ -137,13 +135,12 @@ def _score(seen: _Vectors) -> Comparison | None:
     if len(names) < 2 or len(rows := np.flatnonzero(labels >= 0)) < 2 * len(names):
         return None
     # With few items a class, twenty neighbours would mostly be of other classes.
-    vote = Vote(k=int(np.clip(len(rows) // len(names) // 2, 1, 20)))
-    before, after = (
-        None if side is None else left_out_correct(side[rows], labels[rows], [vote])[vote]
-        for side in (seen.before, seen.after)
-    )
-    assert after is not None
-    return compare(before, after)
+    k = int(np.clip(len(rows) // len(names) // 2, 1, 20))
+
+    def correct(vectors: Tensor) -> np.ndarray:
+        return left_out_correct(vectors.numpy()[rows], labels[rows], k)
+
+    return compare(None if seen.before is None else correct(seen.before), correct(seen.after))
 
 
 def _embed(new: Encoder, old: Encoder | None, dataset: Dataset) -> _Vectors:

@@ -27,7 +27,7 @@ from everlearn.modalities.augmentation import VIEWS
 from everlearn.modalities.image import ImageModality
 from everlearn.models.catalog import describe_pretrained, is_pretrained
 from everlearn.ops.distributed.batches import shardable
-from everlearn.runs.recipes import backbone_recipe, read_recipes
+from everlearn.runs.recipes import packaged_recipe, read_recipes
 from everlearn.settings import (
     CLOSED_FORM,
     IMAGENET_MEAN,
@@ -187,7 +187,7 @@ def resolve(recipe: PathLike | None, options: Mapping[str, Any], for_users: bool
             layers = layers.override(f"{method} on a pretrained transformer", own)
         strategy = last("strategy", built_in, layers.values, *asked)
     if in_recipe in (None, backbone):  # a recipe written for another network stays as it is
-        own = backbone_recipe(backbone).settings_for(method, strategy)
+        own = packaged_recipe(backbone).settings_for(method, strategy)
         layers = layers.override(f"backbone {backbone}", own)
         layers = layers.override("the device", {"backbone": backbone} if own else {})
     for name, each in recipes:
@@ -202,7 +202,7 @@ def resolve_update(requested: Settings, options: Mapping[str, Any]) -> Layers:
         strategy = requested.strategy
     elif (strategy := str(options.get("strategy", requested.strategy))) != requested.strategy:
         del stored["strategy_options"]
-        own = backbone_recipe(requested.backbone).settings_for(requested.method, strategy)
+        own = packaged_recipe(requested.backbone).settings_for(requested.method, strategy)
         kept = {"strategy_options": own.get("strategy_options", {})}
         layers = layers.override(f"backbone {requested.backbone}", kept)
     layers = layers.override("the run", stored).override("you", options)
@@ -264,7 +264,7 @@ def for_task(layers: Layers, images: int, device: torch.device) -> Layers:
         return layers
     assert settings.backbone
     batch = next((size for size in (256, 128, 64) if size * LEAST_STEPS_PER_EPOCH <= images), 32)
-    batch = min(batch, backbone_recipe(settings.backbone).largest_default_batch)
+    batch = min(batch, packaged_recipe(settings.backbone).largest_default_batch)
     batch = batch_that_fits(batch, settings.views.size or settings.image_size, device)
     to_see = IMAGES_TO_SEE[kind]
     if is_pretrained(settings.backbone):
@@ -285,9 +285,8 @@ def for_task(layers: Layers, images: int, device: torch.device) -> Layers:
 
 def gentle(layers: Layers) -> Layers | None:
     """Slow an update that would overwrite what was learnt from scratch. None if it cannot apply."""
-    if layers.settings.freeze_statistics is not None or is_pretrained(
-        str(layers.settings.backbone)
-    ):
+    settings = layers.settings
+    if settings.freeze_statistics is not None or is_pretrained(str(settings.backbone)):
         return None
     slow = {"freeze_statistics": True, "optimizer.backbone_lr_scale": 0.1}
     return layers.fill("gentle: few or unfamiliar images", slow)

@@ -37,10 +37,8 @@ class DriftResult:
 
 def measure_drift(run: RunFolder, data: Data, columns: Columns) -> DriftResult:
     """Compare a sample of `data` with each version's statistics, by that version's encoder."""
-    tasks, sample = (
-        run.plan.tasks,
-        open_data(data, run.plan.requested.modality, columns).sample(SAMPLE),
-    )
+    tasks = run.plan.tasks
+    sample = open_data(data, run.plan.requested.modality, columns).sample(SAMPLE)
     versions = {n: seen for n in reversed(run.versions) if (seen := run.statistics(n))}
     if not versions:
         raise EverlearnError(

@@ -19,7 +19,7 @@ from everlearn.runs.defaults import Layers, for_data, resolve
 from everlearn.runs.domains import cut_into_domains
 from everlearn.runs.folder import RunFolder, creating, finishing
 from everlearn.runs.plan import Experiment, Plan, Proposal
-from everlearn.runs.recipes import PACKAGED, read_recipes
+from everlearn.runs.recipes import packaged_recipe
 from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
 from everlearn.runs.staging import Staged
 from everlearn.runs.training_data import TrainingData
@@ -156,9 +156,7 @@ def published_figure(
         return of.model_copy(update=idle | {"compile": False, "tasks": tasks})
 
     pair = {"method": settings.method, "strategy": settings.strategy}
-    for entry in (
-        read_recipes(recipe, False)[-1][1].published if recipe and recipe in PACKAGED else ()
-    ):
+    for entry in packaged_recipe(recipe).published:
         figure = entry.figures.get(settings.method, {}).get(settings.strategy)
         if (
             figure

@@ -45,6 +45,10 @@ class RunFolder(RunVersions):
     def is_finished(self, plan: Plan) -> bool:
         return self.newest == len(plan.tasks) and not self.lacks_scores(plan, self.newest)
 
+    def is_scored(self, plan: Plan) -> bool:
+        """Whether it holds an experiment that has reached its last scores."""
+        return plan.experiment is not None and self.scores_path(plan.experiment.versions).exists()
+
     def lacks_scores(self, plan: Plan, version: int) -> bool:
         return version in plan.scored_versions and not self.scores_path(version).exists()
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,10 +15,10 @@ from everlearn.data.dataset import Dataset, Skipped, warn_of_skipped
 from everlearn.encoders.encoder import Encoder
 from everlearn.encoders.folders import copy_backbone, save_encoder
 from everlearn.encoders.loading import load
+from everlearn.modalities.image import ImageModality
 from everlearn.ops.distributed import ranks
 from everlearn.runs.comparing import Learnt
-from everlearn.settings import Settings
-from everlearn.training.learner import with_views
+from everlearn.settings import PROJECTION_VIEWS, ProjectionSettings, Settings
 
 SUMS = "sums.safetensors"
 CARRYING_SAMPLE = 4096
@@ -29,9 +30,7 @@ def fit_closed_form(
 ) -> tuple[Learnt, list[Skipped]]:
     """Add a task to the version in `parent`. Other ranks call `open_task` for their `dataset`."""
     started, previous = time.monotonic(), load(parent)
-    adaptation = Adaptation(
-        with_views(previous, settings), _sums_in(parent), settings.projection, settings.seed
-    )
+    adaptation = _adaptation(previous, settings, _sums_in(parent))
     with ranks.on_all_ranks(_measure_on_other_rank, parent, open_task, settings):
         shares = ranks.gather_streams([adaptation.measure(dataset)])
         measured = [share for stream in shares for share in stream]
@@ -45,29 +44,33 @@ def fit_closed_form(
 def _measure_on_other_rank(
     parent: Path, open_task: Callable[[], Dataset], settings: Settings
 ) -> None:
-    adaptation = Adaptation(
-        with_views(load(parent), settings), None, settings.projection, settings.seed
-    )
-    ranks.gather_streams([adaptation.measure(open_task())])
+    ranks.gather_streams([_adaptation(load(parent), settings).measure(open_task())])
 
 
 def with_projection(
     learnt: Learnt, parent: Path | None, settings: Settings, is_pretrained: bool
 ) -> Learnt:
     """Add the projection to a trained network, with what earlier versions had summed."""
-    chosen = settings.projection
     if not is_pretrained:  # there is no model to stay close to
         unset = {"own_weight": 0.0, "width": FROM_SCRATCH_WIDTH}
-        chosen = chosen.model_copy(update=unset | chosen.model_dump(exclude_none=True))
-    adaptation = Adaptation(
-        with_views(learnt.for_task(learnt.encoder), settings), None, chosen, settings.seed
-    )
+        chosen = ProjectionSettings(**unset | settings.projection.model_dump(exclude_none=True))
+        settings = settings.model_copy(update={"projection": chosen})
+    adaptation = _adaptation(learnt.for_task(learnt.encoder), settings)
     if parent and learnt.previous and (earlier := _sums_in(parent)):
         before = replace(learnt.for_task(learnt.previous), projection=None)
         adaptation.carry(earlier, before, learnt.dataset.sample(CARRYING_SAMPLE))
     adaptation.add(learnt.dataset)
     encoder = adaptation.encoder.reading(learnt.encoder.inputs)
     return replace(learnt, encoder=encoder, save=_Saver(learnt.save, adaptation, encoder))
+
+
+def _adaptation(encoder: Encoder, settings: Settings, sums: Statistics | None = None) -> Adaptation:
+    """Set up a projection's fit. Views of images take the run's flips, turns and own changes."""
+    if isinstance(inputs := copy(encoder.inputs), ImageModality):
+        asked = settings.views.model_dump(include=PROJECTION_VIEWS)
+        inputs.views = inputs.views.model_copy(update=asked)
+        encoder = replace(encoder, inputs=inputs)
+    return Adaptation(encoder, sums, settings.projection, settings.seed)
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,7 @@ def train_result(
     ]
     logged = [line for line in metrics if line["version"] == last and "terms" in line]
     seconds = sum(summary["train_seconds"] for summary in summaries)
+    images_seen = sum(task.steps * task.batch_size or task.images for task in tasks)
     return TrainResult(
         run=run.path,
         version=last,
@@ -163,8 +164,7 @@ def train_result(
         skipped=tasks[0].skipped,
         steps=sum(task.steps for task in tasks),
         train_seconds=seconds,
-        images_per_second=sum(task.steps * task.batch_size or task.images for task in tasks)
-        / seconds,
+        images_per_second=images_seen / seconds,
         loss_terms=logged[-1]["terms"] if logged else {},
         changes=added[-1].changes,
         added=added,

@@ -23,7 +23,7 @@ from everlearn.progress import log
 from everlearn.runs.folder import RunFolder
 from everlearn.runs.plan import Plan
 from everlearn.runs.staging import CANVAS, PLAIN, Staged
-from everlearn.settings import SCORING, UNLIKE_DOMAINS, Settings
+from everlearn.settings import SCORING, UNLIKE_DOMAINS, Settings, Vote
 from everlearn.storage import read_json, write_json
 from everlearn.training.finetuning import fine_tune
 from everlearn.training.learner import Learner
@@ -108,27 +108,27 @@ class _Scorer:
         if len(aware) > 1 and self.settings.scenario != UNLIKE_DOMAINS:
             predicted = predict(rows, np.arange(len(test.labels)))
             accuracy = percent_by_group(test.columns, predicted == test.labels)
+        shots, fraction = self.settings.shots, self.settings.label_fraction
         return {
-            "description": self._description(),
+            "description": describe(self.protocol, self._vote, shots, fraction),
             "accuracy": accuracy,
             "task_aware_accuracy": aware,
             "features": self.encoder.width,
         }
 
     def _predictor(self, rows: np.ndarray) -> Predictor:
-        encoder, classifier, labels = self.encoder, self.learner.probe, self.train.labels
+        encoder, labels = self.encoder, self.train.labels
+        classifier: nn.Linear | None = self.learner.probe
         if self.protocol == "finetune":
             tuned = fine_tune(self.learner.method.backbone, self._crops(rows), self.settings.probe)
-            encoder, classifier = frozen_encoder(tuned[0]), tuned[1]  # type: ignore[assignment]
+            encoder, classifier = frozen_encoder(tuned[0]), tuned[1]
         unknown = self.test.embed(encoder, np.arange(len(self.test.labels)))
 
         @torch.no_grad()
         def by_trained_layer(chosen: np.ndarray, asked: np.ndarray) -> np.ndarray:
             assert classifier is not None
-            classes, logits = (
-                np.unique(labels[chosen]),
-                classifier.to(unknown.device)(unknown[asked]),
-            )
+            classes = np.unique(labels[chosen])
+            logits = classifier.to(unknown.device)(unknown[asked])
             return classes[logits[:, classes].argmax(1).cpu().numpy()]
 
         def by_augmented_probe(chosen: np.ndarray, asked: np.ndarray) -> np.ndarray:
@@ -141,9 +141,7 @@ class _Scorer:
         if self.protocol == "augmented":
             return by_augmented_probe
         known = self.train.embed(encoder, rows)
-        probe = (
-            Probe("knn", VOTE) if self.protocol == "vectors" else Probe(self.protocol, encoder.vote)
-        )
+        probe = Probe("knn" if self.protocol == "vectors" else self.protocol, self._vote)
         return lambda chosen, asked: probe.predict(
             known[np.searchsorted(rows, chosen)], labels[chosen], unknown[asked]
         )
@@ -154,12 +152,6 @@ class _Scorer:
         size = min(probe.batch_size, len(rows))
         return Loader(source, rows, self.train.labels, views, size, seed, 0, probe.epochs)
 
-    def _description(self) -> str:
-        own = {"vectors": f"kNN on the default vectors ({VOTE})", "finetune": "fine-tuning"}
-        vote, labels = self.encoder.vote, (self.settings.shots, self.settings.label_fraction)
-        if self.protocol not in own:
-            return describe(self.protocol, vote, *labels)
-        which_labels = describe("linear", vote, *labels).removeprefix(
-            describe("linear", vote, None, 1)
-        )
-        return own[self.protocol] + which_labels
+    @property
+    def _vote(self) -> Vote:
+        return VOTE if self.protocol == "vectors" else self.encoder.vote

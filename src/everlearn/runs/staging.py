@@ -14,6 +14,7 @@ from everlearn.data.dataset import Dataset, Skipped, chunks
 from everlearn.data.decoding import decode_to_disk, typical_side
 from everlearn.data.source import INDEX, PixelFile, Source
 from everlearn.data.splits import class_names, class_numbers
+from everlearn.encoders.encoder import Encoder
 from everlearn.errors import EverlearnError
 from everlearn.hardware import choose_device
 from everlearn.modalities.augmentation import Augmentation
@@ -64,11 +65,12 @@ class Staged:
             rows, skipped = _write_images(
                 dataset, self.folder, settings, [PLAIN, CANVAS][: 1 + with_canvas]
             )
-        if (
-            partners
-            and _write_images(partners.select(rows), self.folder / PARTNERS, settings, [CANVAS])[1]
-        ):
-            raise EverlearnError(f"{partners.name} changed while it was being read. Try again.")
+        if partners:
+            _, unread = _write_images(
+                partners.select(rows), self.folder / PARTNERS, settings, [CANVAS]
+            )
+            if unread:
+                raise EverlearnError(f"{partners.name} changed while it was being read. Try again.")
         groups = class_numbers(dataset.labels, class_names(dataset.labels))
         arrays = {"tokens": self.tokens, "groups": groups}
         tags = np.stack([self.labels, self.columns, self.versions])[:, rows]
@@ -112,13 +114,19 @@ class Staged:
         folder = self.folder / PARTNERS
         return Source.open(folder, CANVAS, choose_device(), often=True) if folder.exists() else None
 
-    def embed(self, encoder: Any, rows: np.ndarray) -> Tensor:
+    def embed(self, encoder: Encoder, rows: np.ndarray) -> Tensor:
         """Embed pictures as `encoder` does in use, with its projection if it has one."""
         if not encoder.blocks:
             return encoder.network.eager.embed_source(self.source(PLAIN), rows)
-        uncropped = encoder.reading(encoder.inputs.changed(resize=encoder.inputs.settings.size))
-        vectors = uncropped.embed_all(self.items(rows, encoder.inputs)).vectors
+        vectors = for_staged(encoder).embed_all(self.items(rows, encoder.inputs)).vectors
         return torch.as_tensor(vectors, device=choose_device())
+
+
+def for_staged(encoder: Encoder) -> Encoder:
+    """Make an encoder read staged items. Pictures have been cropped already."""
+    if encoder.modality != "image":
+        return encoder
+    return encoder.reading(encoder.inputs.changed(resize=encoder.inputs.settings.size))
 
 
 def _write_images(

@@ -65,10 +65,8 @@ def _fit_in_closed_form(run: RunFolder, proposal: Proposal, pending: Path) -> Pl
     data, settings = proposal.data, proposal.layers.settings
     parent, skipped = run.version_folder(run.parent_of(proposal.first_version)), []
     for task, name in enumerate(proposal.names, start=1):
-        version, rows = (
-            proposal.first_version + task - 1,
-            np.flatnonzero(proposal.task_of_row == task).tolist(),
-        )
+        version = proposal.first_version + task - 1
+        rows = np.flatnonzero(proposal.task_of_row == task).tolist()
         log.info(f"Version {version}: the closed form on {len(rows):,} items of {name}.")
         reopen = partial(_open_rows, data.given, settings.modality, data.columns, rows)
         learnt, unread = fit_closed_form(parent, reopen, data.dataset.select(rows), settings)
@@ -140,10 +138,8 @@ class _Job:
             )
         with ranks.on_all_ranks(self.on_other_rank):
             seconds = self.on_every_rank(learner)
-        settings, parent = (
-            self.plan.tasks[self.version - 1].settings,
-            self.run.start_of(self.version),
-        )
+        settings = self.plan.tasks[self.version - 1].settings
+        parent = self.run.start_of(self.version)
         encoder, previous = learner.encoder(), load(parent) if parent else None
         dataset = Staged.open(self.run.pending / "train").dataset(self.version, encoder.inputs)
         learnt = Learnt(encoder, previous, dataset, learner.save, seconds, is_staged=True)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from everlearn.encoders.encoder import Encoder
 from everlearn.errors import EverlearnError, first_line
-from everlearn.gradients.engine import TOKENS, Factors, Trace, gradient_layer
+from everlearn.gradients.engine import Factors, Trace, gradient_layer
 from everlearn.gradients.objectives.base import Head
 from everlearn.gradients.objectives.simclr import contrast
 from everlearn.gradients.sketch import Sketch
@@ -71,8 +71,8 @@ class PatchGradients:
         return torch.cat([self._of(sample) for sample in samples])
 
     def _of(self, sample: np.ndarray) -> Tensor:
-        trace = Trace(self.plain.runtime, [sample], [TOKENS])
-        tokens = trace.pooled[TOKENS]
+        trace = Trace(self.plain.runtime, [sample], [PATCHES])
+        tokens = trace.pooled[PATCHES]
         near = self.bank.nearest(tokens[0].detach(), NEGATIVES_PER_TOKEN)[1].flatten()
         kept = np.random.default_rng(zlib.crc32(sample.tobytes())).random(len(near)) < SHARE_KEPT
         with torch.enable_grad():

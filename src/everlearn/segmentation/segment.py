@@ -10,7 +10,7 @@ from PIL import Image
 
 from everlearn import storage
 from everlearn.data.dataset import Skipped, warn_of_skipped
-from everlearn.data.images import robust_range
+from everlearn.data.images import sampled_range
 from everlearn.data.legend import COLOURED, NO_CLASS, VOID, Legend
 from everlearn.data.masks import Scenes, open_scenes
 from everlearn.data.opening import Data, warn_of_overlap
@@ -30,7 +30,6 @@ SEGMENTS_FORMAT = Format(
     is_final=True,
 )
 MOST_CLASSES = 256
-RANGE_SAMPLE = 64
 
 
 @dataclass(frozen=True)
@@ -47,22 +46,9 @@ class SegmentResult:
 
 
 def segment(
-    model: Model,
-    data: Data,
-    examples: PathLike,
-    out: PathLike,
-    *,
-    features: str = "plain",
-    image_size: int = 512,
-    bank_size: int = 409_600,
-    passes: int | None = None,
-    shots: int | None = None,
-    paper: bool = False,
-    overwrite: bool = False,
+    model: Model, data: Data, examples: PathLike, out: PathLike, options: Options, overwrite: bool
 ) -> SegmentResult:
     """Write a mask and an overlay for each image of `data`, and score them if it has masks."""
-    sizes = {"image_size": image_size, "bank_size": bank_size, "passes": passes, "shots": shots}
-    options = Options.parse({"features": features, "paper": paper, **sizes})
     storage.check_output(folder := as_path(out), overwrite, SEGMENTS_FORMAT)
     known, asked = open_scenes(examples, "train"), open_scenes(data, "test")
     rows, unmasked = _chosen_examples(known, options.shots)
@@ -131,8 +117,7 @@ def _chosen_examples(known: Scenes, shots: int | None) -> tuple[list[int], list[
 def _read_alike(known: Scenes, rows: list[int], asked: Scenes) -> tuple[Scenes, Scenes]:
     """Give both sets one meaning for their masks' values, and one range for their pixels."""
     legend = Legend.of(known.masks_at(rows) + asked.masks_at(range(len(asked.masks))))
-    sample = known.images.select(rows).sample(RANGE_SAMPLE)
-    value_range = robust_range(sample.fetch(range(len(sample))))
+    value_range = sampled_range(known.images.select(rows))
     return (
         replace(known, legend=legend, value_range=value_range),
         replace(asked, legend=legend, value_range=value_range),

@@ -129,10 +129,8 @@ class LUMP(Rehearsing):
 
 def _of_one_length(first: Tensor, second: Tensor) -> list[Tensor]:
     """Pad the shorter of two batches of texts or waveforms. Pictures already agree."""
-    longest, padding = (
-        max(first.shape[-1], second.shape[-1]),
-        0 if first.is_floating_point() else -1,
-    )
+    longest = max(first.shape[-1], second.shape[-1])
+    padding = 0 if first.is_floating_point() else -1
     return [
         F.pad(batch, (0, longest - batch.shape[-1]), value=padding) for batch in (first, second)
     ]

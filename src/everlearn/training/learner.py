@@ -1,8 +1,6 @@
 """Build a backbone, a method and a strategy from settings, and carry them between versions."""
 
 import math
-from copy import copy
-from dataclasses import replace
 from pathlib import Path
 
 from torch import nn
@@ -13,14 +11,14 @@ from everlearn.errors import EverlearnError, require
 from everlearn.hardware import seeded
 from everlearn.methods import METHODS
 from everlearn.modalities.augmentation import LARGE_VIEWS, Augmentation
-from everlearn.modalities.image import ImageModality, Preprocessing
+from everlearn.modalities.image import Preprocessing
 from everlearn.modalities.loader import Loader
 from everlearn.models.backbone import Backbone
 from everlearn.models.catalog import is_pretrained, load_backbone, new_backbone
 from everlearn.models.image import ImageBackbone
 from everlearn.models.layers import set_rate
 from everlearn.progress import log
-from everlearn.settings import PROJECTION_VIEWS, Settings, ViewSettings
+from everlearn.settings import Settings, ViewSettings
 from everlearn.storage import read_tensors, under, write_tensors
 from everlearn.strategies import STRATEGIES
 from everlearn.training.online_probe import OnlineProbe
@@ -39,15 +37,6 @@ def preprocessing_of(settings: Settings) -> Preprocessing:
         **settings.resizing,
     }
     return Preprocessing.parse(preprocessing)
-
-
-def with_views(encoder: Encoder, settings: Settings) -> Encoder:
-    """Give an image encoder the run's rotations and own views, for fitting its projection."""
-    if not isinstance(inputs := copy(encoder.inputs), ImageModality):
-        return encoder
-    asked = settings.views.model_dump(include=PROJECTION_VIEWS)
-    inputs.views = inputs.views.model_copy(update=asked)
-    return replace(encoder, inputs=inputs)
 
 
 def _new_backbone(settings: Settings) -> Backbone:

@@ -39,10 +39,8 @@ def refusal(headers: Mapping[str, str], path: str, token: str | None) -> tuple[i
         return 403, "Without a token, this service answers only as localhost."
     if not path.startswith("/api/"):  # the page itself holds nothing of the index
         return None
-    if origin.netloc != host or headers.get("sec-fetch-site", "none") not in (
-        "same-origin",
-        "none",
-    ):
+    site = headers.get("sec-fetch-site", "none")
+    if origin.netloc != host or site not in ("same-origin", "none"):
         return 403, "Requests from other sites are refused."
     given = headers.get("authorization", "").encode()
     if token is not None and not secrets.compare_digest(given, f"Bearer {token}".encode()):

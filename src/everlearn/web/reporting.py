@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import yaml
 from PIL import Image, ImageOps
 
@@ -19,7 +18,7 @@ from everlearn.data.texts import decode_text
 from everlearn.encoders.loading import load
 from everlearn.encoders.versions import standing
 from everlearn.errors import EverlearnError
-from everlearn.ops.vote import nearest_others
+from everlearn.ops.graph import cosine_neighbours
 from everlearn.progress import log
 from everlearn.runs.folder import SUMMARY, RunFolder
 from everlearn.runs.plan import Plan
@@ -68,7 +67,6 @@ def _runs_of(sweep: Path) -> list[Path]:
 
 def _view(run: RunFolder, name: str, shown: Dataset | None) -> RunView:
     plan, metrics = run.plan, [line for line in run.metrics() if "terms" in line]
-    scored = plan.experiment and run.scores_path(plan.experiment.versions).exists()
     versions: list[Version] = [
         vars(train_result(run, n, n, (plan, metrics)))
         | {"task": plan.tasks[n - 1], "parent": run.parent_of(n)}
@@ -87,7 +85,7 @@ def _view(run: RunFolder, name: str, shown: Dataset | None) -> RunView:
         versions=versions,
         default_version=run.default_version,
         metrics=metrics,
-        scores=vars(experiment_result(run)) if scored else None,
+        scores=vars(experiment_result(run)) if run.is_scored(plan) else None,
         gallery=_gallery(run, shown) if shown and run.newest else None,
     )
 
@@ -108,14 +106,14 @@ def _recorded_data(plan: Plan, opening: Callable[..., Dataset]) -> Dataset | Non
 def _gallery(run: RunFolder, shown: Dataset) -> Gallery:
     sample, encoder = shown.sample(SAMPLE), load(run.path)
     embedded = encoder.embed_all(sample)
-    sample, vectors = sample.select(embedded.rows), torch.as_tensor(embedded.vectors)
+    sample, vectors = sample.select(embedded.rows), embedded.vectors
     is_image = encoder.modality == "image"
     count, k = (QUERIES, NEIGHBOURS) if is_image else (TEXT_QUERIES, TEXT_NEIGHBOURS)
     # Random items, with as many different labels as there are.
     shuffled = np.random.default_rng(0).permutation(len(sample)).tolist()
     distinct = {sample.labels[row]: row for row in shuffled}.values()
     queries = list(dict.fromkeys([*distinct, *shuffled]))[:count]
-    neighbours = nearest_others(vectors, k)[1]
+    neighbours = cosine_neighbours(vectors, k)[1]
     strips = [[query, *neighbours[query].tolist()] for query in queries]
     needed = sorted({row for strip in strips for row in strip})
     contents: dict[int, Image.Image | str] = {row: Path(sample.ids[row]).name for row in needed}
@@ -123,7 +121,7 @@ def _gallery(run: RunFolder, shown: Dataset) -> Gallery:
         reader = Reader(sample.select(needed), _thumbnail if is_image else _excerpt)
         contents = {needed[at]: content for at, content in reader}
     return Gallery(
-        vectors=vectors.numpy(),
+        vectors=vectors,
         labels=list(sample.labels),
         strips=[[Example(contents[row], sample.labels[row]) for row in strip] for strip in strips],
     )

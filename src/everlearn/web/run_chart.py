@@ -82,7 +82,7 @@ def _results(runs: Sequence[PathLike]) -> dict[str, list[ExperimentResult]]:
             own = {prefix + cell: seeds for cell, seeds in runs_by_cell(folder).items()}
         else:
             own = {name: [RunFolder.open(folder)]}
-        scored = {label: [run for run in seeds if _is_scored(run)] for label, seeds in own.items()}
+        scored = {label: [r for r in seeds if r.is_scored(r.plan)] for label, seeds in own.items()}
         if not any(scored.values()):
             raise EverlearnError(
                 f"{folder} holds no finished experiment, so it has no accuracies to chart. "
@@ -94,9 +94,3 @@ def _results(runs: Sequence[PathLike]) -> dict[str, list[ExperimentResult]]:
     if not lines:
         raise EverlearnError("Name at least one run to chart.")
     return lines
-
-
-def _is_scored(run: RunFolder) -> bool:
-    return bool(
-        (experiment := run.plan.experiment) and run.scores_path(experiment.versions).exists()
-    )

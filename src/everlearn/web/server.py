@@ -11,14 +11,7 @@ from everlearn.storage import PathLike
 from everlearn.web.guard import check_exposure
 
 
-def serve(
-    index: PathLike,
-    *,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    token: str | None = None,
-    model: "Model | None" = None,
-) -> None:
+def serve(index: PathLike, host: str, port: int, token: str | None, model: "Model | None") -> None:
     """Run until interrupted. `token` defaults to EVERLEARN_TOKEN, and is needed off loopback."""
     require("serve", "fastapi", "uvicorn")
     import uvicorn

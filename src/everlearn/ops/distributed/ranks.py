@@ -101,16 +101,6 @@ def on_all_ranks(job: Callable[..., object], *arguments: Any) -> Iterator[None]:
     _world.is_working = False
 
 
-@contextmanager
-def unsharded() -> Iterator[None]:
-    """Inside, nothing is shared, so the others need not do the same."""
-    was_working, _world.is_working = _world.is_working, False
-    try:
-        yield
-    finally:
-        _world.is_working = was_working
-
-
 def gather_streams(items: Iterable[Value]) -> list[Iterable[Value]]:
     """Give rank zero every rank's items, received as they are read. The others send theirs."""
 

@@ -72,6 +72,6 @@ def read_recipes(name: str, may_be_file: bool = True) -> list[tuple[str, Recipe]
 
 
 @cache
-def backbone_recipe(backbone: str | None) -> Recipe:
-    """A backbone's own defaults: the packaged recipe of its name, or else an empty one."""
-    return read_recipes(backbone, False)[-1][1] if backbone in PACKAGED else Recipe()
+def packaged_recipe(name: str | None) -> Recipe:
+    """The packaged recipe of that name, or else an empty one. A backbone's holds its defaults."""
+    return read_recipes(name, False)[-1][1] if name in PACKAGED else Recipe()
