@@ -130,7 +130,8 @@ def test_a_reservoir_gives_every_image_the_same_chance():
     loader = make_trainer({}).loader
     loader.labels, counts = np.arange(64), np.zeros(64)
     for seed in range(150):
-        reservoir, rng = Reservoir(16, 16).to(loader.source.device), np.random.default_rng(seed)
+        reservoir = Reservoir(16, (16, 16, 3)).to(loader.source.device)
+        rng = np.random.default_rng(seed)
         reservoir.offer(loader, np.arange(40), 0, rng)
         reservoir.offer(loader, np.arange(40, 64), 40, rng)
         counts[reservoir.labels.cpu()] += 1
@@ -176,7 +177,7 @@ def test_only_strategies_that_say_so_keep_images(tmp_path, run, photos, capsys):
     assert everlearn.train(
         photos, tmp_path / "er", strategy="er", settings=tiny("simclr")
     ).keeps_images
-    assert "keeps up to 500 of your images" in capsys.readouterr().err
+    assert "keeps up to 500 of your items" in capsys.readouterr().err
     assert stored(tmp_path / "er", 1)["strategy.reservoir.pixels"][:48].float().mean() > 50
     assert not any(tensor.dtype == torch.uint8 for tensor in stored(run, 2).values())
     everlearn.update(tmp_path / "er", photos, strategy="ewc")
