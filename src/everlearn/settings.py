@@ -111,7 +111,7 @@ class OptimizerSettings(Section):
 
 
 class ProbeSettings(Section):
-    """For the protocols that train by SGD. The online one takes only `lr` from here."""
+    """The probes that train by SGD. The online one takes only `lr` from here."""
 
     lr: Positive = 0.1
     backbone_lr: Positive = 0.01
@@ -136,7 +136,7 @@ class Vote(Section):
 
 
 class ProjectionSettings(Section):
-    """For the projection that every version ends with."""
+    """The projection that every version ends with."""
 
     enabled: bool = True
     width: Annotated[int, Field(ge=2, le=4096)] | None = None
@@ -224,5 +224,5 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _is_section(name: str, value: Any) -> bool:
-    """A model's config is one value, whose keys are its library's and may hold dots."""
+    """Whether a value holds settings. A model's config does not: its keys may hold dots."""
     return isinstance(value, Mapping) and name != "backbone_config"

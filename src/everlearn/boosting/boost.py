@@ -157,7 +157,7 @@ class Booster:
         return encoder
 
     def poolings(self) -> list[str]:
-        """For text, means of unit tokens take the place of plain means, and can be exported."""
+        """The poolings to try. For text, means of unit tokens take the place of plain means."""
         is_text = self.plain.modality == "text"
         poolings = self.plain.network.profile.poolings
         return [name for name in poolings if not (is_text and name.startswith(f"{MEAN}@"))]
@@ -186,7 +186,7 @@ def paper_pca(vectors: np.ndarray, embedding_width: int) -> Projection | None:
 
 
 def fit_design(design: Design, search: Search) -> Projection:
-    """On all of the chosen blocks' features, where the search had only their leading axes."""
+    """Fit a design's projection on whole blocks, where the search had only their leading axes."""
     part, widths = search.part, [search.widths[name] for name in design.blocks]
     features, views = (
         dict(zip(search.widths, side.split([*search.widths.values()], 1), strict=True))
@@ -200,7 +200,7 @@ def fit_design(design: Design, search: Search) -> Projection:
 
 
 def _named_blocks(features: str, modality: str) -> list[str] | None:
-    """None for `auto`."""
+    """The blocks that --features names, or None for `auto`."""
     names = [name.strip() for name in features.lower().split("+")]
     if names == ["auto"]:
         return None
@@ -213,7 +213,7 @@ def _named_blocks(features: str, modality: str) -> list[str] | None:
 
 
 def _has_labels_to_choose_by(dataset: Dataset) -> bool:
-    """A column of ids or of free text is no use: items must mostly share their labels."""
+    """Whether enough items share their labels. A column of ids or of free text is no use."""
     sizes = [size for size in Counter(filter(None, dataset.labels)).values() if size > 1]
     labelled = sum(label is not None for label in dataset.labels)
     if len(sizes) > 1 and sum(sizes) >= max(LEAST_LABELLED, labelled / 2):

@@ -102,7 +102,10 @@ class Search:
         trial: Trial,
         passes: int,
     ) -> Design | None:
-        """None if nothing beats the plain model. `costly` has the views of each costly gradient."""
+        """Pick the best design, or None if nothing beats the plain model.
+
+        `costly` has the number of views of each costly gradient.
+        """
         own = self.part.features[:, : self.widths[OWN]]
         plain = Scored(None, self._correct([own] * len(self._folds), [PAPER_VOTE])[PAPER_VOTE])
         self._note("plain", plain, plain)
@@ -246,7 +249,7 @@ class Search:
 
 
 def _leading_axes(vectors: Tensor) -> Tensor:
-    """Without centring, so that cosines stay as they are."""
+    """The axes that hold most of a block. Nothing is centred, so cosines stay as they are."""
     if vectors.shape[1] <= AXES_PER_BLOCK:
         return torch.eye(vectors.shape[1])
     with torch.random.fork_rng([]):

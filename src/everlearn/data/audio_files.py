@@ -97,7 +97,7 @@ def _stated_seconds(container: Any, stream: Any) -> float:
 
 
 def _check_size(file: BinaryIO) -> None:
-    """FFmpeg takes a WAV or Ogg file that was cut off for a shorter one, so look for that here."""
+    """Refuse a WAV or Ogg file that was cut off, which FFmpeg would take for a shorter one."""
     head, size = file.read(32).ljust(32, b"\0"), file.seek(0, os.SEEK_END)
     if not size:
         raise UnreadableItem("the file is empty")

@@ -24,7 +24,7 @@ def is_litter(name: str) -> bool:
 
 
 def output_format(folder: Path) -> str | None:
-    """Such as 'everlearn run', if everlearn wrote this folder."""
+    """The name of a folder's format, such as 'everlearn run', if everlearn wrote it."""
     for marker in MARKERS:
         with suppress(OSError), (folder / marker).open("rb") as file:
             if found := re.search(rb'"format": ?"(everlearn [\w ]+)"', file.read(256)):

@@ -17,7 +17,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def as_table(name: str, data: Any) -> Table | None:
-    """None unless `data` is a frame or a dictionary of columns."""
+    """The table of a frame or a dictionary of columns. None for other data."""
     if is_instance(data, "pandas", "DataFrame"):
         return _from_pandas(name, data)
     if is_instance(data, "polars", "LazyFrame"):

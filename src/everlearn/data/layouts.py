@@ -47,7 +47,7 @@ def cifar_file(path: Path, split: str) -> Path | None:
 
 
 def open_cifar(file: Path) -> Dataset:
-    """Labels are the official class numbers."""
+    """Open one split of CIFAR-100, with the official class numbers as labels."""
     try:
         if file.suffix:
             records = np.fromfile(file, np.uint8).reshape(-1, CIFAR_RECORD)
@@ -88,7 +88,7 @@ class Landmarks:
 
 
 def open_landmarks(path: Path, crop: bool) -> Landmarks:
-    """`path` is gnd_NAME.pkl, or the folder that holds it and jpg/."""
+    """Open revisited Oxford or Paris, from gnd_NAME.pkl or the folder that holds it and jpg/."""
     files = sorted(path.glob("gnd_*.pkl")) if path.is_dir() else [path] * path.is_file()
     if len(files) != 1:
         raise EverlearnError(

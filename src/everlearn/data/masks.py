@@ -66,7 +66,7 @@ class Scenes:
 
 
 def open_scenes(data: Data, split: Split) -> Scenes:
-    """`split` picks the part of a whole Pascal VOC or ADE20K folder."""
+    """Pair images with their masks. `split` picks the part of a whole Pascal VOC or ADE20K."""
     root = as_path(data) if is_path(data) else None
     if root and root.is_file() and root.suffix == ".txt" and root.parent.name == "Segmentation":
         return _voc(root.absolute().parents[2], root)

@@ -176,7 +176,7 @@ def _is_list(path: Path, modality: ModalityName) -> bool:
 
 
 def _is_text_table(path: Path, modality: ModalityName) -> bool:
-    """A .txt file that is named alone is a table, as Excel saves "Unicode text"."""
+    """Whether a .txt file that is named alone is a table, as Excel's "Unicode text" is."""
     return is_text(path) and path.is_file() and not _is_list(path, modality)
 
 

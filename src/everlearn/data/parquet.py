@@ -60,7 +60,7 @@ class ArrowTable(_Typed):
 
 
 class ParquetTable(_Typed):
-    """Its items are read a few rows at a time, so the file may be larger than memory."""
+    """A Parquet file, read a few rows at a time so that it may be larger than memory."""
 
     def __init__(self, path: Path) -> None:
         with reading(path) as file:

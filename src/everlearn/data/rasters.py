@@ -53,7 +53,7 @@ class Raster:
         return Levels.of(self.bands)
 
     def check_not_normalised(self, value_range: Range | None = None) -> None:
-        """A tensor made ready for a network has lost its colours, unless a range restores them."""
+        """Refuse a tensor made ready for a network, unless a range restores its colours."""
         if not self.may_be_normalised or self.levels.white or (value_range and value_range[0] < 0):
             return
         low, high = self.levels.low, self.levels.high

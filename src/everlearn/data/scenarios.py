@@ -107,7 +107,7 @@ def _by_domain(
 
 
 def _domains(data: Any) -> dict[str, Data]:
-    """A path is named by the first part in which it differs from the others."""
+    """Each domain's data by name. A path's name is the first part in which it differs."""
     domains = matches(os.fspath(data)) if is_path(data) else list(data)
     if all(map(is_path, domains)):
         for parts in zip(*(Path(domain).parts for domain in domains), strict=False):

@@ -33,7 +33,7 @@ def stamp(item: Any, modality: ModalityName) -> bytes:
 
 
 def quick_stamp(item: Any) -> bytes:
-    """For an image. A file is not read, so one that was only touched counts as changed."""
+    """Stamp an image without reading its file, so one that was only touched counts as changed."""
     try:
         return _facts(file) * 2 if (file := file_of(item, "image")) else stamp(item, "image")
     except OSError:

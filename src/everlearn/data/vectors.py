@@ -14,7 +14,7 @@ ROWS_PER_READ = 2**15
 
 
 def as_text(names: Iterable[str | None]) -> pa.Array:
-    """A file name that is not valid Unicode has no other form in Arrow than escaped."""
+    """Names as a column. What is not valid Unicode, as in some file names, is escaped."""
     encoded = [name and name.encode(errors="backslashreplace") for name in names]
     return pa.array(encoded, pa.string())
 
@@ -24,7 +24,7 @@ def as_column(vectors: np.ndarray) -> pa.Array:
 
 
 def as_matrix(column: pa.ChunkedArray | pa.Array) -> np.ndarray:
-    """A copy that may be written to."""
+    """A column of vectors as a matrix that may be written to."""
     parts = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
     values = np.concatenate([np.empty(0, np.float32), *(p.flatten().to_numpy() for p in parts)])
     return values.reshape(-1, column.type.list_size)

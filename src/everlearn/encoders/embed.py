@@ -106,7 +106,7 @@ def _embed_on_other_rank(
 
 
 def _task_digest(encoder: Encoder, dataset: Dataset) -> str:
-    """Processes name items by row, so they must all have the same list."""
+    """A digest of the model and the items, on which all processes must agree."""
     return digest(encoder.identity, json.dumps(list(dataset.ids))) if ranks.world_size() > 1 else ""
 
 

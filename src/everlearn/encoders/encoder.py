@@ -105,18 +105,18 @@ class Encoder:
 
     @property
     def widths(self) -> list[int]:
-        """Of each block."""
+        """The width of each block."""
         gradient = self.gradients.width if self.gradients else 0
         return [self.network.profile.poolings.get(name, gradient) for name in self.blocks]
 
     @cached_property
     def identity(self) -> str:
-        """Equal for two encoders only if their vectors can be compared."""
+        """A digest that two encoders share only if their vectors can be compared."""
         return digest(self._before_projection, self.projection.identity if self.projection else "")
 
     @property
     def features_identity(self) -> str | None:
-        """Equal for two encoders that differ only in their projection. None without one."""
+        """A digest of all but the projection. None if there is no projection."""
         return self._before_projection if self.projection else None
 
     @cached_property
@@ -134,15 +134,15 @@ class Encoder:
         return self if inputs is self.inputs else replace(self, inputs=inputs, former_identity=None)
 
     def fitted_to(self, dataset: Dataset) -> Self:
-        """With whatever it would take from each item alone, such as a pixel range, fixed."""
+        """Fix from `dataset` what would be taken from each item alone, such as a pixel range."""
         return self.reading(self.inputs.fitted_to(dataset))
 
     def for_documents(self) -> Self:
-        """For items that will be searched, if the model has a prompt for those."""
+        """The encoder for items that will be searched, with the model's prompt for those."""
         return self.reading(self.inputs.for_role("document"))
 
     def for_queries(self) -> Self:
-        """For items that are searched with, if the model has a prompt for those."""
+        """The encoder for queries, with the model's prompt for those."""
         return self.reading(self.inputs.for_role("query"))
 
     def prepare(self, item: Any) -> Prepared:

@@ -130,7 +130,7 @@ def with_blocks(encoder: Encoder, names: list[str], seed: int = 0) -> Encoder:
 
 
 def _normalises_alike(*modalities: Any) -> bool:
-    """Colours are normalised inside the network, where an encoder's settings do not reach."""
+    """Whether two agree on colours, which the network normalises where no setting reaches."""
     colours = [m.settings.model_dump(include={"mean", "std", "bgr"}) for m in modalities]
     return colours[0] == colours[1]
 

@@ -98,7 +98,7 @@ def trace(module: nn.Module, example: dict[str, Tensor], outputs: list[str]) -> 
 
 
 def write_onnx(encoder: Encoder, path: Path, description: dict[str, Any]) -> float:
-    """Returns how far onnxruntime's vectors are from ours, as a share of their length."""
+    """Write the graph, and give how far its vectors are from ours, as a share of their length."""
     require("onnx", "onnxruntime")
     import onnxruntime
 

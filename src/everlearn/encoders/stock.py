@@ -49,7 +49,7 @@ def write_weights(backbone: Any, path: Path, description: dict[str, Any]) -> Non
 
 
 def write_folder(backbone: Any, folder: Path, description: dict[str, Any]) -> None:
-    """As the stock library keeps a model on the hub."""
+    """Write a model as its stock library keeps one on the hub."""
     architecture, steps = backbone.architecture, backbone.inputs.settings
     if architecture.config is None:
         write_weights(backbone, folder / WEIGHTS, description)

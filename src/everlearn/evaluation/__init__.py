@@ -1,1 +1,1 @@
-"""Measures of vectors. Nothing here runs a network, so nothing here can change one."""
+"""Measures of how good vectors are: probes, retrieval, health and shift."""

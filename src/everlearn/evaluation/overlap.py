@@ -16,7 +16,7 @@ class Overlap:
         self._each += pixel_counts(predicted) + pixel_counts(truth)
 
     def by_class(self) -> dict[int, float]:
-        """In percent, for each class that was true or predicted anywhere."""
+        """The IoU in percent of each class that was true or predicted anywhere."""
         return {
             value: 100 * self._both[value] / (self._each[value] - self._both[value])
             for value in sorted(self._each)

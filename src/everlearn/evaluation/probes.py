@@ -66,7 +66,7 @@ class Comparison:
 
 
 def compare(before: np.ndarray | None, after: np.ndarray) -> Comparison:
-    """From which items each side got right. Only those on which they differ add noise."""
+    """Compare two sides by the items that each got right. Only differences add noise."""
     if before is None:
         return Comparison(None, percent(after))
     noise = 100 * np.count_nonzero(before != after) ** 0.5 / len(after)

@@ -27,7 +27,10 @@ def rankings(database: Tensor, queries: Tensor, metric: str) -> Iterator[np.ndar
 
 
 def score_by_label(ranked: Iterator[np.ndarray], known: np.ndarray, asked: np.ndarray) -> Scores:
-    """An item counts if it has the query's label. Queries that nothing could match are left out."""
+    """Score rankings, in which an item counts if it has the query's label.
+
+    Queries that nothing could match are left out.
+    """
     rows = []
     for ranking, label in zip(ranked, asked, strict=True):
         if len(ranks := np.flatnonzero(known[ranking] == label)):
@@ -39,7 +42,7 @@ def score_by_label(ranked: Iterator[np.ndarray], known: np.ndarray, asked: np.nd
 def score_revisited(
     ranked: Sequence[np.ndarray], truth: Sequence[Mapping[str, Sequence[int]]], protocol: str
 ) -> Scores:
-    """As Radenović et al. 2018: the trapezoid rule, and no cut-off past the last positive."""
+    """Score as Radenović et al. 2018: by trapezoids, with no cut-off past the last positive."""
     rows = []
     for ranking, lists in zip(ranked, truth, strict=True):
         positives, removed = ([n for k in kinds for n in lists[k]] for kinds in REVISITED[protocol])

@@ -46,7 +46,7 @@ class Shift:
 
 
 def shift_between(a: Summary, b: Summary, comparisons: int = 1) -> Shift:
-    """`comparisons` is how many pairs this one was picked from."""
+    """Test whether two sets differ. `comparisons` is how many pairs this one was picked from."""
     distance, total = (a.mean - b.mean).square().sum(), a.count + b.count
     variance = (a.count * a.variance + b.count * b.variance) / total
     dimensions = (a.count * a.dimensions + b.count * b.dimensions) / total

@@ -19,7 +19,7 @@ from everlearn.errors import EverlearnError
 
 @dataclass(frozen=True)
 class Factors:
-    """For the samples at `positions`: N×tokens×outputs and N×tokens×inputs."""
+    """The gradient's factors for the samples at `positions`: N×tokens×outputs, N×tokens×inputs."""
 
     positions: list[int]
     deltas: Tensor

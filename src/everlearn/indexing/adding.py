@@ -171,7 +171,7 @@ class Addition:
         )
 
     def _update(self, db: Database, entry: Entry, item: Row, origin: int | None) -> bool:
-        """Returns whether the user would see a change."""
+        """Bring a held item up to date, and say whether the user would see a change."""
         new: dict[str, Any] = {"content": entry.content}
         if entry.takes_place:
             new |= {"origin": origin, "file": entry.file, "file_stamp": entry.file_stamp}

@@ -119,7 +119,7 @@ def _whole_tokenizer(inputs: Any) -> Tokenizer:
 def _check(
     file: Path, searcher: Searcher, encoder: Encoder, false_alarms: float
 ) -> tuple[float, int]:
-    """Returns how far the file's vectors are from ours, and on how many items."""
+    """Compare the file with `classify`. Give how far off its vectors are, and on how many items."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])

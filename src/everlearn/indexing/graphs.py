@@ -36,7 +36,7 @@ class Graphs:
 
 
 def _still_holds(kept: Arrays, vectors: Vectors, is_live: np.ndarray) -> bool:
-    """Until one of its vectors is gone or has changed, or the index has grown."""
+    """Whether a kept graph is usable: its vectors are unchanged, and the index has hardly grown."""
     rows = kept["rows"]
     return bool(
         rows[-1] < len(is_live)

@@ -25,7 +25,7 @@ ROW_ID = re.compile(r"(.+)#\d+")
 
 
 def add_vectors(store: Store, path: Path, may_replace: bool) -> Tally:
-    """Files are known by their content, and other items by their ids alone."""
+    """Add a file's vectors. Files are known by their content, other items by their ids alone."""
     addition, written = Addition(store, None, Columns(), may_replace), path.stat().st_mtime
     for names, values in read_vectors(path):
         current, entries = store.states()[0], dict[str, Entry]()

@@ -35,12 +35,12 @@ def set_labels(
 
 
 def history(db: Database) -> list[Labelling]:
-    """Newest first."""
+    """The labellings that can be undone, newest first."""
     return [Labelling(*row) for row in db.execute("SELECT * FROM labellings ORDER BY number DESC")]
 
 
 def undo_last(db: Database) -> int:
-    """Returns how many items got their earlier label back."""
+    """Take the last labelling back, and count the items that it had changed."""
     (last,) = db.execute("SELECT max(number) FROM labellings").fetchone()
     if last is None:
         raise EverlearnError(

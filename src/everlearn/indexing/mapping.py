@@ -21,7 +21,7 @@ LEAST_AGREEMENT = 0.7
 
 @dataclass(frozen=True)
 class Quality:
-    """On items that the map was not fitted to."""
+    """How well a map does on items that it was not fitted to."""
 
     items: int
     cosine: float
@@ -102,7 +102,7 @@ def fit_map(old: np.ndarray, new: np.ndarray, metric: str) -> tuple[Map, Quality
 
 
 def _with_spread_of(fitted: Map, old: np.ndarray, new: np.ndarray) -> Map:
-    """Regression shrinks vectors to their mean, where they would crowd out fresh ones."""
+    """Undo regression's shrinking to the mean, where mapped vectors would crowd out fresh ones."""
     stretch = min(2.0, float(new.var(0).sum() / max(fitted(old).var(0).sum(), 1e-12)) ** 0.5)
     return Map(stretch * fitted.weights, stretch * fitted.bias + (1 - stretch) * new.mean(0))
 

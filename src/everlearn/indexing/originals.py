@@ -26,7 +26,7 @@ ITEMS_PER_READ = 1024
 
 
 def digest_of(item: Any, modality: ModalityName) -> bytes | None:
-    """Equal for a file and for its bytes, and for a text however its table was saved."""
+    """Digest an item's content: a file as its bytes, and a text however its table was saved."""
     if isinstance(item, UnreadableItem):
         return None
     if file_of(item, modality):
@@ -65,7 +65,7 @@ class Originals:
             yield from self._from_table(table, held) if table else map(self._direct, held)
 
     def _has_whole_text(self, item: Row) -> bool:
-        """Version 1 kept only the start of a long one."""
+        """Whether the index holds all of a text. Version 1 kept only the start of a long one."""
         return bool(item["text"]) and digest_of(item["text"], "text") == item["digest"]
 
     def _table_of(self, item: Row) -> tuple[str, str] | None:
@@ -78,7 +78,7 @@ class Originals:
         return Path(item["file"]) if item["file"] and is_in_place(item, self.modality) else LOST
 
     def _from_table(self, table: tuple[str, str], items: list[Row]) -> Iterator[Any]:
-        """A table is read forwards, once for each run of rising rows."""
+        """Find items in their table, which is read forwards once for each run of rising rows."""
         dataset, row_of = self._reopened(*table, file_stamp(Path(table[0])))
         rows = np.array([row_of.get(item["id"], -1) for item in items])
         present = rows[rows >= 0]

@@ -48,7 +48,7 @@ class Store:
             db.executescript(f"BEGIN; {SCHEMA} COMMIT;")
 
     def close(self) -> None:
-        """Windows renames no folder while its files are mapped."""
+        """Let go of the mapped files, or Windows could not rename the folder."""
         self._opened = {}
 
     @contextmanager

@@ -28,7 +28,7 @@ def upgrade(
     old_model: "Model | None",
     is_forced: bool,
 ) -> Move:
-    """To the encoder that it has already, this makes the mapped vectors anew."""
+    """Move an index to `model`. If it has that one already, its mapped vectors are made anew."""
     current, encoder = store.states()[0], load(model).for_documents()
     if encoder.modality != current.state.modality:
         raise EverlearnError(

@@ -92,7 +92,7 @@ class Modality(ABC):
         return self
 
     def for_role(self, role: str) -> Self:
-        """For items that are a search's "query" or "document", if the model tells them apart."""
+        """Read items as a search's "query" or "document", if the model tells them apart."""
         return self
 
     @property
@@ -105,7 +105,7 @@ class Modality(ABC):
     @property
     @abstractmethod
     def kept_shape(self) -> tuple[int, ...]:
-        """Of the bytes that a strategy keeps of an item, to replay it."""
+        """The shape of the bytes that a strategy keeps of an item, to replay it."""
 
 
 class Sequential(Modality):

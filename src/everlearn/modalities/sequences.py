@@ -94,7 +94,7 @@ class SequenceViews:
         return self
 
     def __call__(self, records: Any, aspects: np.ndarray, rng: np.random.Generator) -> list[Tensor]:
-        """`aspects` are the whole batch's, and `records` this rank's share of it."""
+        """Make views of this rank's `records`. `aspects` are the whole batch's."""
         rngs = list(map(np.random.default_rng, shard(rng.integers(2**32, size=len(aspects)))))
         pairs = zip(self.contents(records), rngs, strict=True)
         excerpts = [(self.inputs.excerpt(content, own), own) for content, own in pairs]

@@ -11,7 +11,7 @@ from everlearn.hardware import Substituted
 
 
 def fastest_attention(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
-    """Without AMX, the fused bfloat16 kernel does not reach oneDNN and takes over twice as long."""
+    """Choose attention's kernel. Without AMX, the fused bfloat16 one takes over twice as long."""
     is_slow = device.type == "cpu" and not torch.cpu.get_capabilities().get("amx_bf16")
     return product_attention() if is_slow and dtype == torch.bfloat16 else nullcontext()
 

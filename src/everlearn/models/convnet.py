@@ -6,7 +6,7 @@ from everlearn.models.convolution import SmallMapConv2d
 
 
 class SpatialMean(nn.Module):
-    """Unlike AdaptiveAvgPool2d, its gradient stays channels-last."""
+    """The mean over a map. Unlike AdaptiveAvgPool2d's, its gradient stays channels-last."""
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps.permute(0, 2, 3, 1).sum((1, 2)) / maps.shape[2:].numel()
@@ -19,7 +19,7 @@ def _stage(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequen
 
 
 def convnet(image_size: int) -> nn.Sequential:
-    """No map is below 4×4 at 32 px: CPU convolutions run at a third of their speed there."""
+    """A plain convnet. No map is below 4×4 at 32 px, where a CPU runs at a third of its speed."""
     return nn.Sequential(
         _stage(3, 32, 4, stride=2),
         _stage(32, 64, 3, stride=2),

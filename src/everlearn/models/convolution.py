@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class SmallMapConv2d(nn.Conv2d):
-    """On a CPU and maps of a few pixels, this halves the time of oneDNN's weight gradient."""
+    """A convolution whose weight gradient takes half of oneDNN's time on maps of a few pixels."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not (input.is_cpu and self.training and self.weight.requires_grad and self.bias is None):

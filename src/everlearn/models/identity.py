@@ -29,7 +29,7 @@ def of_network(
 
 
 def of_weights(weights: Mapping[str, Tensor], sampled: bool = False) -> str:
-    """Names are left out, since libraries rename them."""
+    """Digest the values of weights. Names are left out, since libraries rename them."""
     digests = []
     for tensor in weights.values():
         if tensor.is_floating_point():

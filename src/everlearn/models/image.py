@@ -15,7 +15,7 @@ GRID_DEPTH, MOST_GRID_CHANNELS = 0.75, 768
 
 
 class ImageBackbone(Backbone):
-    """For any module from normalised N×3×H×W images to N×E.
+    """A backbone around any module from normalised N×3×H×W images to N×E.
 
     A batch is N×H×W×3 bytes, or N×3×H×W floats in 0..1.
     """

@@ -14,7 +14,7 @@ MOST_TOKENS = 512
 
 
 def open_as_version_1(name: str) -> Backbone:
-    """It read the start or centre of long items, with no prompts, and guessed at odd families."""
+    """Open a model as version 1 did: truncating, with no prompts, and guessing at odd families."""
     if timm_models.is_timm(name):
         steps = timm_models.published_preprocessing(name)
         network, architecture = timm_models.build(Architecture(name=name), steps.size, True)

@@ -31,7 +31,7 @@ class SentenceModel:
 
     @classmethod
     def find(cls, architecture: Architecture) -> Self | None:
-        """None if the model is not from sentence-transformers."""
+        """The model that an architecture names, or None if it is not from sentence-transformers."""
         model = cls(architecture.name, architecture.revision)
         return model if model.name and model.read("modules.json") else None
 

@@ -19,7 +19,7 @@ PLAIN_STAGES = ("bert", "roberta", "xlm-roberta", "distilbert", "mpnet", "t5")
 
 
 class TextBackbone(TransformersBackbone):
-    """A batch is N×L token ids, padded with -1."""
+    """A text model from transformers. A batch is N×L token ids, padded with -1."""
 
     inputs: TextModality
     processor_class = "AutoTokenizer"

@@ -20,7 +20,7 @@ TAKE_ANY_SIZE = ("vision_transformer", "eva")
 
 
 def is_shape(name: str) -> bool:
-    """`resnet18` names a shape alone; `resnet18.a1_in1k` has the tag of some weights."""
+    """Whether a name has no weights: `resnet18` is a shape, `resnet18.a1_in1k` is not."""
     return bool(re.fullmatch(r"\w+", name)) and not Path(name, "config.json").is_file()
 
 
@@ -74,7 +74,7 @@ def is_projected(name: str) -> bool:
 
 
 def _ends_in_projection(config: dict[str, Any]) -> bool:
-    """In a CLIP that was never fine-tuned, the classifier's place holds the projection."""
+    """Whether the classifier's place holds a projection, as in a CLIP that was never fine-tuned."""
     name = f"{config.get('architecture')}.{config.get('tag')}"
     return "clip" in name and not re.search(r"[._]ft_", name) and bool(config.get("num_classes"))
 
@@ -108,7 +108,7 @@ def build(
 
 
 def _cassle_resnet18(size: int, stem_padding: int) -> nn.Module:
-    """Its residuals are not zeroed, and for small images it has a stem that keeps them."""
+    """CaSSLe's ResNet-18: no zeroed residuals, and for small images a stem that keeps them."""
     import timm
 
     network = timm.create_model("resnet18", num_classes=0, zero_init_last=False)

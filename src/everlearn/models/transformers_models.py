@@ -27,7 +27,7 @@ UNUSED = ("text_model", "text_projection", "decoder", "shared", "masked_spec_emb
 
 
 class TransformersBackbone(Backbone):
-    """Its network is the library's own model, less the parts that give no vector.
+    """A backbone around the library's own model, less the parts that give no vector.
 
     Its state is under the names of the hub's checkpoints, which every version of transformers
     reads. The names in memory change from one version to the next.

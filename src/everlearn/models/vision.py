@@ -25,7 +25,7 @@ TOLERANCE = 2.0  # in 255ths, on average over a smooth picture
 
 
 class VisionBackbone(TransformersBackbone, ImageBackbone):
-    """For CLIP and SigLIP, the image tower with its projection."""
+    """An image model from transformers. Of CLIP and SigLIP, the image tower with its projection."""
 
     processor_class = "AutoImageProcessor"
     core_names = ("vision_model",)

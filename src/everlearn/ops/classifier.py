@@ -43,9 +43,10 @@ class Scored:
 
 
 class Classifier:
-    """`labels` has a class number or UNLABELLED for each of `vectors`, which are not copied.
+    """Scores queries' classes by their nearest labelled vectors.
 
-    For the cosine, they must be of unit length.
+    `labels` has a class number or UNLABELLED for each of `vectors`, which are not copied. For the
+    cosine, they must be of unit length.
     """
 
     def __init__(self, vectors: np.ndarray, labels: np.ndarray, metric: str = "cosine") -> None:

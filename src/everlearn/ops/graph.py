@@ -107,7 +107,7 @@ class Graph:
         return self._pulled(queries, np.searchsorted(self.rows, found))
 
     def smooth_rows(self, rows: np.ndarray) -> np.ndarray:
-        """The same for stored vectors. Those in the graph need no search."""
+        """Smooth stored vectors. Those in the graph need no search."""
         is_joined = np.isin(rows, self.rows)
         smoothed = self.vectors[rows]
         smoothed[is_joined] = self._smoothed[np.searchsorted(self.rows, rows[is_joined])]

@@ -38,8 +38,9 @@ class Recognised:
 
 
 class Recogniser:
-    """`labels` has a class number or UNLABELLED for each of `vectors`, of unit length for cosine.
+    """Gives queries their class, a confidence and a novelty.
 
+    `labels` has a class number or UNLABELLED for each of `vectors`, of unit length for cosine.
     `graph` joins labelled and unlabelled rows alike. Without one, only the labelled are used.
     """
 
@@ -61,7 +62,7 @@ class Recogniser:
     def __call__(
         self, queries: np.ndarray, near: Found, find: Callable[[np.ndarray, int], Found]
     ) -> Recognised:
-        """`near` has each query's nearest labelled rows, and `find` searches among the `known`."""
+        """Recognise queries whose nearest labelled rows are `near`. `find` searches the `known`."""
         if self.smoother:
             scored = self.classifier(self.smoother.smooth(queries))
         else:
@@ -146,13 +147,13 @@ class Recogniser:
 
 
 def _is_clearly_worse(is_right: np.ndarray, was_right: np.ndarray) -> bool:
-    """By more than one standard deviation of a sign test."""
+    """Whether more was lost than won, by over one standard deviation of a sign test."""
     lost, won = (was_right & ~is_right).sum(), (is_right & ~was_right).sum()
     return bool(lost - won > np.sqrt(lost + won))
 
 
 def _some(rows: np.ndarray, count: int) -> np.ndarray:
-    """Fewer of very many, since each is compared with all."""
+    """A sample of rows, smaller among very many since each is compared with all."""
     count = min(count, max(LEAST_PROBES, MOST_COMPARISONS // max(1, len(rows))))
     return np.sort(np.random.default_rng(0).permutation(rows)[:count])
 

@@ -144,7 +144,7 @@ def _score(seen: _Vectors) -> Comparison | None:
 
 
 def _embed(new: Encoder, old: Encoder | None, dataset: Dataset) -> _Vectors:
-    """Items are decoded once and, if only the projection has changed, run once."""
+    """Embed items by both versions. If only the projection has changed, the network runs once."""
     is_shared = (
         old is not None
         and old.network.profile.identity == new.network.profile.identity

@@ -37,7 +37,7 @@ class Member:
 
     @property
     def name(self) -> str:
-        """Of its folder."""
+        """The name of its folder."""
         settings, plain = self.layers.settings, self.variant.replace(", ", "+")
         safe = re.sub(r"[^\w.=+-]+", "_", plain)[:LONGEST_VARIANT]
         suffix = safe if safe == plain else f"{safe}-{digest(plain)[:6]}"

@@ -53,7 +53,7 @@ def with_projection(
     """Add the projection to a trained network, with what earlier versions had summed."""
     if not is_pretrained:  # there is no model to stay close to
         unset = {"own_weight": 0.0, "width": FROM_SCRATCH_WIDTH}
-        chosen = ProjectionSettings(**unset | settings.projection.model_dump(exclude_none=True))
+        chosen = ProjectionSettings.parse(unset | settings.projection.model_dump(exclude_none=True))
         settings = settings.model_copy(update={"projection": chosen})
     adaptation = _adaptation(learnt.for_task(learnt.encoder), settings)
     if parent and learnt.previous and (earlier := _sums_in(parent)):

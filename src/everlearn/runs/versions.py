@@ -61,7 +61,7 @@ def prepare(run: RunFolder, proposal: Proposal, pending: Path) -> tuple[Plan, Le
 
 
 def _fit_in_closed_form(run: RunFolder, proposal: Proposal, pending: Path) -> Plan:
-    """It takes one pass, so nothing is staged: the finished versions wait in `pending` instead."""
+    """Fit each new version in `pending`, where it waits. One pass needs nothing staged."""
     data, settings = proposal.data, proposal.layers.settings
     parent, skipped = run.version_folder(run.parent_of(proposal.first_version)), []
     for task, name in enumerate(proposal.names, start=1):
@@ -153,7 +153,7 @@ class _Job:
         self.on_every_rank(_starting_learner(self.run, self.plan, self.version))
 
     def on_every_rank(self, learner: Learner) -> float:
-        """Return the seconds spent training."""
+        """Train the network, and return the seconds spent."""
         run, version, task = self.run, self.version, self.plan.tasks[self.version - 1]
         settings, loader, has_past = task.settings, self._loader(learner), run.start_of(version)
         learner.begin_task(loader, bool(has_past))

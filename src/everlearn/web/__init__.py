@@ -1,1 +1,1 @@
-"""Pages. They display what workflows give them."""
+"""The report, the charts, and an index's service with its page."""

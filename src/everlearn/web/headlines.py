@@ -19,7 +19,7 @@ class Headline:
 
 
 def headlines(means: Mapping[int, float], later: Sequence[Version]) -> list[Headline]:
-    """`means` is an experiment's average accuracy by version, and `later` the versions after it."""
+    """Sum a run up, from an experiment's average accuracy by version and any `later` versions."""
     found = [*_of_verdicts(later), *_of_watched_sets(later), *_of_experiment(means)]
     return sorted(found, key=lambda headline: headline.tone != "worse")
 
@@ -58,7 +58,7 @@ def _of_verdicts(versions: Sequence[Version]) -> Iterator[Headline]:
 
 
 def _of_watched_sets(versions: Sequence[Version]) -> Iterator[Headline]:
-    """Small losses add up, and one good update may not make up for them."""
+    """Each watched set's change over all updates, since small losses add up."""
     scores: dict[str, list[tuple[int, float]]] = {}
     for version in versions:
         for change in version["changes"]:

@@ -149,7 +149,7 @@ def _previewing(index: Index) -> APIRouter:
 
 
 def _query(index: Index, body: bytes) -> Dataset:
-    """As bytes, so that no upload is ever taken for a path."""
+    """An upload as a dataset of bytes, so that it is never taken for a path."""
     try:
         index.encoder.prepare(body)
     except UnreadableItem as error:
