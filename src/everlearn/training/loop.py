@@ -174,8 +174,9 @@ def _fit_from(
                 state = trainer.snapshot()
                 seconds = good.seconds + time.monotonic() - started
                 log_line({"version": version, "step": window.stop, "seconds": seconds, **record})
-                length = broadcast(_next_length(window, seconds - good.seconds))
+                length = _next_length(window, seconds - good.seconds)
                 good = Checkpoint(window.stop, seconds, state, batch_size)
+                length = broadcast(length)  # last, so that a lost rank does not cost this window
                 if time.monotonic() - saved_at >= trainer.checkpoint_seconds:
                     good.write(path)
                     saved_at = time.monotonic()
