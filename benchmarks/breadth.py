@@ -9,6 +9,7 @@ in a network's forward or backward pass or in the optimiser.
 
 import argparse
 import logging
+import os
 import random
 import shutil
 import subprocess
@@ -23,6 +24,7 @@ import torch
 from common import machine
 
 import everlearn
+from everlearn.encoders.graph import GraphRuntime
 from everlearn.training.optimizers import Muon
 
 PHOTOS, SCENES = 250, 2
@@ -32,6 +34,7 @@ ARITHMETIC = [
     (torch.autograd, "backward"),
     (torch.autograd, "grad"),
     (Muon, "step"),
+    (GraphRuntime, "__call__"),
 ]
 # Linux counts a parent's memory in its child's peak, so a small process starts each command.
 PEAK = """import resource, subprocess, sys
@@ -40,6 +43,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 SPLITS = {"train": "../photos", "test": "../few"}
 JOBS = {
     "train": (["../photos"], {"out": "run", "epochs": 4}),
+    "train, DINOv2": (["../few"], {"out": "adapted", "backbone": DINO}),
     "update": (["run", "../photos"], {}),
     "resume": (["run"], {}),
     "drift": (["run", "../photos"], {}),
@@ -55,8 +59,13 @@ JOBS = {
     "add": (["index", "../few"], {}),
     "search": (["index", "../query.jpg"], {}),
     "classify": (["index", "../few"], {}),
+    "items": (["index"], {}),
+    "suggest": (["index"], {}),
+    "audit": (["index"], {}),
+    "export, index": (["index"], {"out": "classifier.onnx"}),
     "cluster": (["index"], {}),
     "relabel": (["index", "pet"], {"cluster": 1}),
+    "undo": (["index"], {}),
     "upgrade": (["index", "run", "../photos"], {}),
     "rollback": (["index"], {}),
     "remove": (["index", "../few"], {}),
@@ -124,7 +133,7 @@ def measure(data, scale, ways, names):
         lay_out(data, Path(scratch), scale)
         for way in ways:
             (folder := Path(scratch, way.__name__)).mkdir()
-            with chdir(folder):
+            with chdir(folder), patch.dict(os.environ, EVERLEARN_CACHE=str(folder / "cache")):
                 for name in names:
                     figures[name] += way(name.partition(",")[0], *JOBS[name])
     return figures
