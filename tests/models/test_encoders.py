@@ -17,7 +17,9 @@ from tiny_models import FAMILIES, OTHER_FAMILIES, items_for, tokenizer, tone
 import everlearn
 from everlearn import EverlearnError
 from everlearn.encoders.folders import save_encoder
+from everlearn.models.architecture import Architecture
 from everlearn.models.attention import product_attention
+from everlearn.models.identity import of_network
 
 pytestmark = pytest.mark.usefixtures("float32")
 
@@ -185,7 +187,7 @@ def test_prompts_limits_and_widths_of_a_sentence_model(model_folder, include_pro
     encoder, texts = everlearn.load(model), items_for("text")
     for ours, theirs in [
         (encoder, model.encode),
-        (encoder.for_queries(), model.encode_query),
+        (everlearn.load(encoder, role="query"), model.encode_query),
         (encoder.for_documents(), model.encode_document),
     ]:
         np.testing.assert_allclose(ours.encode(texts), theirs(texts), atol=1e-4)
@@ -262,3 +264,22 @@ def test_modules_give_features_or_say_why_not():
     assert everlearn.load(timm.create_model("test_resnet", num_classes=7)).width == 96
     with pytest.raises(EverlearnError, match="cannot take 224 px"):
         everlearn.load(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, 2)))
+
+
+def test_a_value_range_decides_how_deep_pixels_are_read(model_folder):
+    deep = np.random.default_rng(0).integers(0, 128, (1, 32, 32, 3))
+    encoder = everlearn.load(model_folder("vit"), value_range="0,2550")
+    np.testing.assert_allclose(
+        encoder.encode(list(10 * deep.astype(np.uint16))),
+        encoder.encode(deep.astype(np.uint8)),
+        atol=1e-2,
+    )
+
+
+def test_timm_networks_with_the_same_weights_are_told_apart():
+    names = (
+        "timm/vit_base_patch32_clip_224.openai",
+        "timm/vit_base_patch32_clip_quickgelu_224.openai",
+    )
+    first, second = (of_network({}, Architecture(name=name), None) for name in names)
+    assert first != second

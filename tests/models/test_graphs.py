@@ -4,13 +4,14 @@ import logging
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 import transformers as hf
 from helpers import cosines
-from tiny_models import items_for, make_texts
+from tiny_models import TEXT, items_for, make_texts, tokenizer, tone
 
 import everlearn
 from everlearn import EverlearnError
@@ -41,7 +42,8 @@ def test_a_graph_gives_the_vectors_of_torch(always, float32, model_folder, famil
     plain = everlearn.load(model_folder(family))
     encoder = with_blocks(plain, list(plain.network.profile.poolings))
     items = items_for(encoder.modality, 5)
-    encoder.encode(items[:1])  # traced on one item, then used on others of other sizes
+    longest = max(items, key=lambda item: len(encoder.prepare(item).samples[0]))
+    encoder.encode([longest])  # traced on one item, then used on others of other sizes
     found = encoder.encode(items)
     assert models_in(always) and "eager" not in vars(encoder.network)
     np.testing.assert_allclose(found, with_torch(encoder, items), atol=2e-3)
@@ -140,3 +142,38 @@ def test_neighbours_that_tie_count_as_kept():
     noise = np.random.default_rng(0).normal(size=groups.shape)
     assert fast.share_of_neighbours_kept(groups, groups + 0.01 * noise) == 1
     assert fast.share_of_neighbours_kept(groups, noise) < 0.5
+
+
+def test_padding_past_a_window_of_attention(always, float32):
+    sizes = TEXT | {"max_position_embeddings": 512, "local_attention": 16, "pad_token_id": 0}
+    special = dict.fromkeys(("bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 1)
+    model = hf.ModernBertModel(hf.ModernBertConfig(**sizes, **special))
+    encoder = everlearn.load(model, preprocessing=tokenizer())
+    texts = ["w1 w2", "w3 w4 w5 " * 12, "w6"]
+    encoder.encode(texts[:1])
+    np.testing.assert_allclose(encoder.encode(texts), with_torch(encoder, texts), atol=2e-3)
+
+
+def test_a_clip_longer_than_any_that_was_checked_goes_to_torch(always, model_folder):
+    encoder = everlearn.load(model_folder("wav2vec2"))
+    encoder.encode([tone(440, 0.5)])
+    assert "eager" not in vars(encoder.network)
+    encoder.encode([tone(440, 2)])
+    assert "eager" in vars(encoder.network)
+
+
+def test_threads_may_share_an_encoder(model_folder, float32):
+    encoder = with_blocks(everlearn.load(model_folder("bert")), ["embedding", "mean@1"])
+    with ThreadPoolExecutor(4) as pool:
+        found = np.vstack([*pool.map(lambda text: encoder.encode([text]), TEXTS[:200])])
+    np.testing.assert_allclose(found, encoder.encode(TEXTS[:200]), atol=1e-4)
+
+
+def test_a_fast_index_follows_a_new_projection_exactly(graphs, model_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(fast, "LEAST_KEPT", 0)
+    everlearn.train(TEXTS[::2], run := tmp_path / "run", backbone=model_folder("bert"))
+    everlearn.index(run, TEXTS, folder := tmp_path / "index", fast=True)
+    everlearn.update(run, TEXTS[1::2])
+    monkeypatch.setattr(network.Network, "pool", None)  # nothing may be embedded
+    assert everlearn.upgrade(folder, run).mapped == 0
+    assert everlearn.Index(folder).encoder.network.int8_ranges

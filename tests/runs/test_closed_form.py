@@ -215,3 +215,20 @@ def test_deep_images_share_the_range_that_the_run_fixed(tmp_path, model_folder):
     pair = [images[0], images[0] + 3]
     assert cosines(*everlearn.load(model_folder("vit")).encode(pair)[:, None]) > 0.9999
     assert cosines(*everlearn.load(run).encode(pair)[:, None]) < 0.99
+
+
+def test_blank_frames_are_refused_and_nearly_blank_ones_drown_nothing(model_folder, tmp_path):
+    images, run = make_images(4, 30, seed=0)[0], tmp_path / "run"
+    everlearn.train(images, run, backbone=model_folder("dinov2"))
+    with pytest.raises(EverlearnError, match="all the same"):
+        everlearn.update(run, np.zeros_like(images))
+    dark = np.random.default_rng(0).integers(0, 8, images.shape, np.uint8)
+    assert everlearn.update(run, dark).version == 2
+    first, both = (Statistics.load(run / f"versions/{n}/sums.safetensors") for n in (1, 2))
+    assert both.weight < 5 * first.weight
+
+
+def test_a_few_images_from_scratch_still_tell_others_apart(tmp_path):
+    images = make_images(6, 5, seed=0)[0]
+    everlearn.train(images[[0, 9]], tmp_path / "run", settings=TINY | {"projection": {}})
+    assert np.linalg.matrix_rank(everlearn.load(tmp_path / "run").encode(images), 1e-4) > 10

@@ -25,6 +25,7 @@ def load(
     branch: int | None = None,
     truncate: bool = False,
     value_range: str | None = None,
+    role: str | None = None,
 ) -> Encoder:
     """Open an encoder, whose `encode` turns images, texts or clips into vectors.
 
@@ -36,15 +37,22 @@ def load(
         branch: 1 or 2: one side of a two-branch run, with vectors in the space that the two share.
         truncate: Read only the start of a long text or clip, and the centre of a long image.
         value_range: LOW,HIGH: the values of deep or float pixels that become black and white.
+        role: query or document: use the prompt that a text model has for those.
     """
+    from everlearn.encoders.loading import load
+
     if branch is not None:
         from everlearn.runs.run import load_branch
 
-        return load_branch(model, branch)
-    from everlearn.encoders.loading import load
-
+        model = load_branch(model, branch)
     return load(
-        model, layer=layer, preprocessing=preprocessing, backbone=backbone, truncate=truncate
+        model,
+        layer=layer,
+        preprocessing=preprocessing,
+        backbone=backbone,
+        truncate=truncate,
+        value_range=value_range,
+        role=role,
     )
 
 
@@ -56,6 +64,7 @@ def embed(
     branch: int | None = None,
     truncate: bool = False,
     value_range: str | None = None,
+    role: str | None = None,
     fast: bool = False,
     devices: int | None = None,
     text_column: str | None = None,
@@ -70,6 +79,7 @@ def embed(
         branch: 1 or 2: the side of a two-branch run to use.
         truncate: Read only the start of a long text or clip, and the centre of a long image.
         value_range: LOW,HIGH: the values of deep or float pixels that become black and white.
+        role: query or document: use the prompt that a text model has for those.
         fast: On a CPU, use 8-bit arithmetic if it keeps the neighbours in a sample of the data.
         devices: Share the work between this many GPUs of this machine.
         text_column: A table's column of texts.
@@ -80,7 +90,9 @@ def embed(
     from everlearn.encoders.embed import embed
 
     # Every process loads its own.
-    opener = partial(load, model, branch=branch, truncate=truncate, value_range=value_range)
+    opener = partial(
+        load, model, branch=branch, truncate=truncate, value_range=value_range, role=role
+    )
     return embed(
         opener, data, out, fast=fast, devices=devices, text_column=text_column, overwrite=overwrite
     )

@@ -151,7 +151,7 @@ class Adaptation:
         check_something_read(dataset, skipped)
         if sum(float(statistics.count) for statistics in sums) < 2:
             raise EverlearnError(f"{dataset.name} has under 2 readable items. Add more data.")
-        task = reduce(add, sums).as_task(self.base.widths)
+        task = reduce(add, sums).as_task(self.base.widths, self.statistics)
         self.statistics = task if self.statistics is None else self.statistics + task
         return skipped
 

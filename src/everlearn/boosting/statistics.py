@@ -23,6 +23,7 @@ WHITENING_MARGIN = 0.02
 """Half whitening finds better neighbours than its agreement shows, by about this much."""
 HALF_WEIGHT_COUNT = 1000
 """A task of so many items weighs half as much as a very large one."""
+LEAST_NOISE, LEAST_SHARE_OF_NOISE = 1e-3, 0.3
 LABEL_SHARE = 0.8
 MATRICES = ("moments", "views", "neighbours")
 
@@ -60,14 +61,19 @@ class Statistics:
     def covariance(self) -> Tensor:
         return self.moments / self.weight - torch.outer(self.mean, self.mean)
 
-    def as_task(self, widths: Sequence[int]) -> Self:
+    @property
+    def noise(self) -> float:
+        return float((self.views.trace() + self.neighbours.trace()) / self.weight)
+
+    def as_task(self, widths: Sequence[int], earlier: Self | None = None) -> Self:
         """Weigh the summed parts of one task, to be added to other tasks.
 
         A task counts by its size only while that is small, so that a large one drowns no other.
-        It counts against its own noise, since domains differ tenfold in how far features spread.
+        It counts against its own noise, since domains differ in how far features spread; but one
+        of nearly equal items must not drown the `earlier` ones either.
         """
-        noise = (self.views.trace() + self.neighbours.trace()) / self.weight
-        weight = self.count / (self.count + HALF_WEIGHT_COUNT) / noise.clamp(min=1e-3)
+        least = max(LEAST_NOISE, LEAST_SHARE_OF_NOISE * earlier.noise if earlier else 0)
+        weight = self.count / (self.count + HALF_WEIGHT_COUNT) / max(self.noise, least)
         sums = {name: getattr(self, name) * (weight / self.weight) for name in _SUMS}
         variances = torch.stack([part.sum() for part in self.covariance.diag().split([*widths])])
         sums |= {"count": self.count, "centres": self.mean[None], "variances": variances[None]}

@@ -17,7 +17,7 @@ from everlearn.data.dataset import (
     warn_of_skipped,
 )
 from everlearn.data.opening import Data, open_queries
-from everlearn.encoders.network import Network
+from everlearn.encoders.network import ONE_AT_A_TIME, Network
 from everlearn.errors import EverlearnError
 from everlearn.modalities.base import Modality
 from everlearn.models.architecture import OWN, TOKENS
@@ -159,7 +159,8 @@ class Encoder:
         samples = [sample for item in items for sample in item.samples]
         if self.gradients:
             contents = [content for item in items for content in item.contents]
-            found = self.gradients(samples, contents, names)
+            with ONE_AT_A_TIME:
+                found = self.gradients(samples, contents, names)
         else:
             found = self.network.pool(samples, names)
         blocks = {name: _mean_of_windows(found[name], counts) for name in names}

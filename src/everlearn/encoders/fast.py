@@ -47,7 +47,7 @@ def _try_int8(encoder: Encoder, dataset: Dataset) -> Encoder | str:
     widest = max(extremes.shape[1] for extremes in ranges.values())
     for chosen in filter(None, [ranges, {k: v for k, v in ranges.items() if v.shape[1] < widest}]):
         fast = replace(encoder, network=network.in_int8(chosen), former_identity=None)
-        if not fast.network.graph_for(samples, encoder.blocks or [OWN]):
+        if not fast.network.open_graph(samples, encoder.blocks or [OWN]):
             return "8-bit products need OpenVINO, a CPU and a model that can be traced"
         vectors = unit(fast.embed(checked))
         if (kept := share_of_neighbours_kept(full, vectors)) >= LEAST_KEPT:

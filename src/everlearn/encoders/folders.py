@@ -102,10 +102,8 @@ def open_boosted(folder: Path, network: Network) -> Encoder:
             f"{network.source or 'this module'} has now, so its vectors would not match. Restore "
             "that model, or boost again."
         )
-    if (folder / INT8).exists():
-        network = network.in_int8(storage.read_arrays(folder / INT8))
     encoder = Encoder(network, inputs, vote=saved.vote, former_identity=saved.former_identity)
-    encoder = with_blocks(encoder, saved.blocks, saved.seed)
+    encoder = with_blocks(with_int8(encoder, folder), saved.blocks, saved.seed)
     state = storage.read_tensors(folder / STATE) if encoder.gradients or saved.is_version_1 else {}
     if encoder.gradients:
         encoder.gradients.restore(
@@ -116,6 +114,13 @@ def open_boosted(folder: Path, network: Network) -> Encoder:
     if not (folder / PROJECTION).exists():
         return encoder
     return replace(encoder, projection=Projection(**storage.read_arrays(folder / PROJECTION)))
+
+
+def with_int8(encoder: Encoder, folder: Path) -> Encoder:
+    """The same, rounded as the encoder in `folder` is, if that was made with --fast."""
+    if not (folder / INT8).exists():
+        return encoder
+    return replace(encoder, network=encoder.network.in_int8(storage.read_arrays(folder / INT8)))
 
 
 def with_blocks(encoder: Encoder, names: list[str], seed: int = 0) -> Encoder:

@@ -3,6 +3,7 @@
 A graph is traced from the torch definition once (tracing.py), and kept in the user's cache.
 """
 
+import math
 import os
 import shutil
 import sys
@@ -12,7 +13,6 @@ from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from everlearn import storage
 from everlearn.errors import EverlearnError
 
 MODEL, NOTE = "graph.xml", "note.json"
-GRAPH_VERSION = 1
+GRAPH_VERSION = 2
 MOST_CACHED_BYTES = 4 << 30
 BATCH_SCALE = 0.4
 """Streams share no batch, so smaller ones keep them all busy to the end."""
@@ -76,8 +76,8 @@ def thread_count() -> int:
 def graph_folder(*key: str) -> Path:
     """Where the graph that `key` describes is kept, whether or not it has been made."""
     home = Path(os.environ.get("EVERLEARN_CACHE") or user_cache_path("everlearn")) / "graphs"
-    versions = (str(GRAPH_VERSION), version("openvino"), os.environ.get("EVERLEARN_PRECISION", ""))
-    return home / storage.digest(*versions, *key)
+    versions = [str(GRAPH_VERSION), *map(version, ("openvino", "torch", "transformers"))]
+    return home / storage.digest(*versions, os.environ.get("EVERLEARN_PRECISION", ""), *key)
 
 
 def prune_cache(home: Path) -> None:
@@ -91,9 +91,9 @@ def prune_cache(home: Path) -> None:
 
 
 class GraphRuntime:
-    def __init__(self, model: Any, precision: str) -> None:
-        """`model` is an OpenVINO model."""
-        self.model, self.precision, self._lock = model, precision, Lock()
+    def __init__(self, model: Any, precision: str, longest: float = math.inf) -> None:
+        """`model` is an OpenVINO model, and was checked on samples up to `longest`."""
+        self.model, self.precision, self.longest = model, precision, longest
         self._queues: dict[int, Any] = {}
         self.threads = thread_count()
 
@@ -103,31 +103,34 @@ class GraphRuntime:
         with suppress(OSError):  # the cache may be read-only
             os.utime(folder)
         try:
-            if not (checked := storage.read_json(folder / NOTE)["precision"]):
+            note = storage.read_json(folder / NOTE)
+            if not (checked := note["precision"]):
                 return None
             precision = native_precision() if checked == "bf16" else checked
-            return cls(_core().read_model(folder / MODEL), precision)
+            return cls(_core().read_model(folder / MODEL), precision, note["longest"])
         except (EverlearnError, OSError, RuntimeError):
             with suppress(OSError):
                 storage.remove(folder)
             return None
 
-    def __call__(self, batches: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
-        """Each batch's outputs. Batches run side by side, which wastes less than sharing one."""
+    def __call__(self, batches: Sequence[np.ndarray]) -> list[list[np.ndarray] | None]:
+        """Each batch's outputs, or None where the graph cannot be trusted with it."""
+        # Batches run side by side, which wastes less than sharing one.
         streams = min(self.threads, max(2, self.threads // 4)) if len(batches) > 1 else 1
-        outputs: list[Any] = [None] * len(batches)
+        outputs: list[list[np.ndarray] | None] = [None] * len(batches)
 
         def keep(request: Any, number: int) -> None:
-            outputs[number] = [tensor.data.copy() for tensor in request.output_tensors]
+            found = [tensor.data.copy() for tensor in request.output_tensors]
+            outputs[number] = found if all(np.isfinite(x).all() for x in found) else None
 
-        with self._lock:
-            if streams not in self._queues:
-                self._queues[streams] = self._queue(streams)
-            queue = self._queues[streams]
-            queue.set_callback(keep)
-            for number in sorted(range(len(batches)), key=lambda n: -batches[n].size):
+        if streams not in self._queues:
+            self._queues[streams] = self._queue(streams)
+        queue = self._queues[streams]
+        queue.set_callback(keep)
+        for number in sorted(range(len(batches)), key=lambda n: -batches[n].size):
+            if batches[number].shape[1] <= self.longest:
                 queue.start_async([batches[number]], number)
-            queue.wait_all()
+        queue.wait_all()
         return outputs
 
     def _queue(self, streams: int) -> Any:

@@ -34,6 +34,7 @@ def load(
     backbone: "Model | None" = None,
     truncate: bool = False,
     value_range: Any = None,
+    role: str | None = None,
 ) -> Encoder:
     """Open any model. `everlearn.load` explains the arguments."""
     if isinstance(model, Encoder):
@@ -44,6 +45,9 @@ def load(
         encoder = _open_boosted(folder, backbone, preprocessing, layer)
     else:
         encoder = Encoder.plain(_network(model, layer, preprocessing))
+    if role not in (None, "query", "document"):
+        raise EverlearnError(f"--role must be query or document, not '{role}'.")
+    encoder = encoder.reading(encoder.inputs.for_role(role)) if role else encoder
     changes: dict[str, Any] = {"truncate": True} if truncate else {}
     if value_range is not None:
         changes["value_range"] = (

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from threading import Lock
+from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -27,7 +27,8 @@ COST_TO_TRACE, COST_PER_WEIGHT = 7e11, 1e4
 SHARE_TO_OPEN = 0.25
 """One that is in the cache costs this share of that."""
 CHANGED = "The model has changed since it was loaded. Load it again."
-_CHOOSING = Lock()
+ONE_AT_A_TIME = RLock()
+"""A pass puts hooks on layers, which would catch another thread's pass too."""
 
 
 @dataclass
@@ -97,35 +98,33 @@ class Network:
 
     def pool(self, samples: Sequence[np.ndarray], poolings: Collection[str]) -> dict[str, Any]:
         """The named poolings of any number of samples."""
-        self._seen += len(samples)
-        names, runtime = sorted(poolings), self.graph_for(samples, poolings)
-        scale = graph.BATCH_SCALE if runtime else self.eager.batch_scale
-        groups = list(self.inputs.batches(samples, scale))
-        batches = (self.inputs.collate([samples[n] for n in group]) for group in groups)
-        if runtime:
-            parts = [dict(zip(names, outputs, strict=True)) for outputs in runtime(list(batches))]
-        else:
-            parts = [self.eager(batch, poolings) for batch in batches]
+        with ONE_AT_A_TIME:
+            self._seen += len(samples)
+            runtime = self.open_graph(samples, names := sorted(poolings))
+            scale = graph.BATCH_SCALE if runtime else self.eager.batch_scale
+            groups = list(self.inputs.batches(samples, scale))
+            batches = [self.inputs.collate([samples[n] for n in group]) for group in groups]
+            answers = runtime(batches) if runtime else [None] * len(batches)
+            parts = [
+                dict(zip(names, outputs, strict=True)) if outputs else self.eager(batch, names)
+                for batch, outputs in zip(batches, answers, strict=True)
+            ]
         order = np.argsort(np.concatenate(groups))
         return {name: np.concatenate([part[name] for part in parts])[order] for name in poolings}
 
-    def graph_for(
+    def open_graph(
         self, samples: Sequence[np.ndarray], poolings: Collection[str]
     ) -> GraphRuntime | None:
-        """The graph for such samples, if there can be one and it saves more time than it costs."""
+        """Open or trace a graph for such samples, if that saves more time than it costs."""
         if not (self.may_trace and self.is_storable) or graph.chosen_runtime() == "torch":
             return None
         names, shape = sorted(poolings), samples[0].shape if samples[0].ndim > 1 else ()
-        with _CHOOSING:
-            if (key := (*names, shape)) in self._graphs:
-                return self._graphs[key]
+        if (key := (*names, shape)) not in self._graphs:
             folder = graph.graph_folder(self.identity, self.inputs.identity, *map(str, key))
-            worth = self._worth_of_graph(samples, names)
-            if folder.exists() and worth < SHARE_TO_OPEN and "torch" not in sys.modules:
-                self._graphs[key] = GraphRuntime.open(folder)  # sooner than torch would start
-            elif worth >= (SHARE_TO_OPEN if folder.exists() else 1):
-                self._graphs[key] = self._open_graph(folder, samples, names)
-            return self._graphs.get(key)
+            if not _pays(self._worth_of_graph(samples, names), folder.exists()):
+                return None
+            self._graphs[key] = self._open_or_trace(folder, samples, names)
+        return self._graphs[key]
 
     def _worth_of_graph(self, samples: Sequence[np.ndarray], poolings: Collection[str]) -> float:
         """The time that it would save, over the time to trace it."""
@@ -139,7 +138,7 @@ class Network:
             work / graph.thread_count() / (COST_TO_TRACE + COST_PER_WEIGHT * self.profile.weights)
         )
 
-    def _open_graph(
+    def _open_or_trace(
         self, folder: Path, samples: Sequence[np.ndarray], poolings: Sequence[str]
     ) -> GraphRuntime | None:
         # A graph in the cache shows that the CPU was used, but torch may know of a GPU now.
@@ -171,6 +170,12 @@ class Network:
         if self.source and copy_backbone(Path(self.source), folder):
             return
         (self._built or self.build()).save(folder)
+
+
+def _pays(worth: float, is_cached: bool) -> bool:
+    if is_cached:  # it opens sooner than torch starts
+        return worth >= SHARE_TO_OPEN or "torch" not in sys.modules
+    return worth >= 1
 
 
 def _rebuild(build: Callable[[], "Backbone"], identity: str) -> "Backbone":

@@ -15,6 +15,7 @@ from everlearn.encoders.encoder import Encoder, is_scaled
 from everlearn.errors import EverlearnError, first_line, require
 from everlearn.models.architecture import OWN
 from everlearn.models.freezing import freeze
+from everlearn.progress import log
 
 TOLERANCE = 1e-3
 EXAMPLE_TEXTS = ("a short text", "and one that is longer than the first, by a good many words", "a")
@@ -27,6 +28,10 @@ class WholeEncoder(nn.Module):
         super().__init__()
         if encoder.gradients:
             raise EverlearnError("This encoder takes gradients, which only everlearn can do.")
+        if encoder.network.int8_ranges:
+            log.warning(
+                "The file holds the full model, so its vectors differ a little from --fast's."
+            )
         self.backbone = freeze(encoder.network.build().eval(), torch.float32)
         self.inputs = encoder.inputs
         self.blocks = encoder.blocks

@@ -20,12 +20,14 @@ from everlearn.encoders.graph import (
     prune_cache,
 )
 from everlearn.errors import is_out_of_memory
+from everlearn.modalities.base import Modality
 from everlearn.models.backbone import Backbone
 from everlearn.models.freezing import freeze
 from everlearn.models.transformers_models import quiet
 from everlearn.ops.projection import unit
 
 FAKE_QUANTIZE = "aten::fake_quantize_per_tensor_affine"
+LONG_TEXT_REPEATS = 150
 LEAST_COSINE = 0.999
 LEAST_COSINE_IN_INT8 = 0.98
 """Two runs of a quantised network round differently. What it keeps is judged where it is made."""
@@ -73,31 +75,46 @@ def prepare_graph(
     backbone: Backbone, poolings: Sequence[str], samples: Sequence[np.ndarray], folder: Path
 ) -> None:
     """Write the graph in `folder`, or a note that torch must be used. `samples` are the user's."""
-    inputs = backbone.inputs
-    # A trace can bake in a size or the lack of padding, so it is checked on another batch.
-    others = samples[:1] if inputs.name == "image" else [inputs.preprocess(inputs.example)]
-    example, check = inputs.collate([*others, samples[0]]), inputs.collate([*samples[-2:], *others])
+    example, check = _example_and_check(backbone.inputs, samples)
     precision = None
     with storage.atomic(folder) as draft:
         try:
             model = convert(backbone, poolings, example)
-            with torch.no_grad():
-                expected = backbone.pool(torch.from_numpy(check), poolings)
-            least = LEAST_COSINE_IN_INT8 if backbone.is_quantised else LEAST_COSINE
-            for tried in dict.fromkeys(
-                [*[native_precision()] * (not backbone.needs_float32), "f32"]
-            ):
-                (found,) = GraphRuntime(model, tried)([check])
-                pairs = zip(found, (expected[name].numpy() for name in poolings), strict=True)
-                if all(
-                    (unit(ours) * unit(theirs)).sum(-1).mean() > least for ours, theirs in pairs
-                ):
-                    draft.mkdir()
-                    openvino().save_model(model, draft / MODEL, compress_to_fp16=False)
-                    precision = tried
-                    break
+            if precision := _sound_precision(model, backbone, poolings, check):
+                draft.mkdir()
+                openvino().save_model(model, draft / MODEL, compress_to_fp16=False)
         except Exception as error:  # tracing raises nearly anything, and torch can still run it
-            if is_out_of_memory(error):
-                raise
-        storage.write_json(draft / NOTE, {"precision": precision})
+            if is_out_of_memory(error) or precision:  # that, or a full disk, may pass
+                raise OSError(f"no room for a graph: {error}") from error
+        storage.write_json(draft / NOTE, {"precision": precision, "longest": check.shape[1]})
     prune_cache(folder.parent)
+
+
+def _example_and_check(inputs: Modality, samples: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """A trace can bake in a size or a mask, so it is checked on a batch of another shape."""
+    first = samples[0]
+    if first.ndim > 1:
+        return inputs.collate([first] * 2), inputs.collate([*samples[-2:], first[::-1]])
+    short, long = inputs.preprocess(inputs.example), max(samples, key=len)
+    if inputs.name == "text":  # padding may go wrong only past a window of attention
+        long = max(long, inputs.preprocess(f"{inputs.example} " * LONG_TEXT_REPEATS), key=len)
+    return inputs.collate([short, first]), inputs.collate([first, short, long])
+
+
+def _sound_precision(
+    model: Any, backbone: Backbone, poolings: Sequence[str], check: np.ndarray
+) -> str | None:
+    """The fastest in which the graph gives torch's vectors."""
+    with torch.no_grad():
+        expected = backbone.pool(torch.from_numpy(check), poolings)
+    least = LEAST_COSINE_IN_INT8 if backbone.is_quantised else LEAST_COSINE
+    for precision in dict.fromkeys(
+        ["f32" if backbone.needs_float32 else native_precision(), "f32"]
+    ):
+        (found,) = GraphRuntime(model, precision)([check])
+        if found and all(
+            (unit(ours) * unit(expected[name].numpy())).sum(-1).mean() > least
+            for name, ours in zip(poolings, found, strict=True)
+        ):
+            return precision
+    return None

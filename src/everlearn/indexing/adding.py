@@ -18,7 +18,7 @@ from everlearn.indexing.database import Database, origin_number, storable
 from everlearn.indexing.embedding import embed_in_parts
 from everlearn.indexing.entries import Entry, as_json, read_entries
 from everlearn.indexing.items import delete_items
-from everlearn.indexing.labels import set_labels
+from everlearn.indexing.labels import pass_label, set_labels
 from everlearn.indexing.matching import Matching, clash
 from everlearn.indexing.states import TRUE
 from everlearn.indexing.store import Store
@@ -216,7 +216,7 @@ class Addition:
             (heir,) = db.execute("SELECT * FROM items WHERE number = ?", [entry.held["number"]])
             is_labelled = item["label"] not in (None, heir["label"])
             if item["label_source"] == "user" and heir["label_source"] != "user":
-                set_labels(db, {heir["number"]: item["label"]}, "user")
+                pass_label(db, item["number"], heir["number"])
             elif is_labelled and (item["label_source"] == "user" or heir["label"] is None):
                 continue
             dropped.append(item["number"])

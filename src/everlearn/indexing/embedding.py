@@ -19,6 +19,7 @@ from everlearn.indexing.states import ROWS_AT_ONCE, State, Vectors
 from everlearn.models.architecture import OWN
 
 SECONDS_BETWEEN_WRITES = 30
+UPGRADE = "Move the index to it with 'everlearn upgrade'."
 
 _one_at_a_time = RLock()
 
@@ -74,10 +75,10 @@ def check_encoder(state: State, encoder: Encoder, what: str) -> None:
         raise other_encoder(state, what)
 
 
-def other_encoder(state: State, what: str) -> EverlearnError:
+def other_encoder(state: State, what: str, remedy: str = UPGRADE) -> EverlearnError:
     return EverlearnError(
         f"{what} is not the index's encoder ({state.model}, as it was when indexed), so their "
-        "vectors cannot be compared. Move the index to it with 'everlearn upgrade'."
+        f"vectors cannot be compared. {remedy}"
     )
 
 
@@ -101,7 +102,7 @@ def embed_whole(encoder: Encoder, reader: Reader[Any]) -> Part:
 
 
 def _embed(encoder: Encoder, rows: list[int], samples: Any) -> Part:
-    with _one_at_a_time:
-        features = encoder.features(samples)
+    if not np.isfinite(features := encoder.features(samples)).all():
+        raise EverlearnError("The model gave a vector that is not a number. Choose another model.")
     kept = features if encoder.features_identity else features[:, :0]
     return Part(np.array(rows), encoder.project(features), kept)

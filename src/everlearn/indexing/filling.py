@@ -22,6 +22,11 @@ from everlearn.indexing.store import INDEX_FORMAT, Store
 from everlearn.progress import log
 from everlearn.storage import PathLike, as_path, is_path
 
+EMBED_AGAIN = (
+    "Embed again with the same model, --truncate and --value-range, with --role document and "
+    "without --fast; or move the index to that model with 'everlearn upgrade'."
+)
+
 
 def create_index(
     open_encoder: Callable[[], Encoder],
@@ -33,10 +38,10 @@ def create_index(
 ) -> AddResult:
     folder = as_path(out)
     storage.check_output(folder, overwrite, INDEX_FORMAT)
-    encoder, is_replacing = open_encoder(), INDEX_FORMAT.holds(folder)
+    encoder, is_replacing = open_encoder().for_documents(), INDEX_FORMAT.holds(folder)
     if not _maker(data):
         data = open_data(_located(data), encoder.modality, columns)
-        encoder = encoder.for_documents().fitted_to(data)
+        encoder = encoder.fitted_to(data)
         encoder = made_fast(encoder, data) if fast else encoder
     with storage.replacing(folder, overwrite, INDEX_FORMAT) as draft:
         (store := Store(draft)).create()
@@ -70,7 +75,9 @@ def add_data(
 ) -> AddResult:
     if maker := _maker(data):
         if not is_same_encoder(encoder, maker):
-            raise other_encoder(store.states()[0].state, f"The encoder that made {data}")
+            raise other_encoder(
+                store.states()[0].state, f"The encoder that made {data}", EMBED_AGAIN
+            )
         started = time.monotonic()
         tally = add_vectors(store, as_path(_located(data)), may_replace)
     else:

@@ -203,8 +203,7 @@ class Index:
             if cluster is not None:
                 count = clusters.name_cluster(db, cluster, name, grouping, replace)
             else:
-                count = len(numbers := items_named(db, names))
-                labels.set_labels(db, dict.fromkeys(numbers, name), "user")
+                count = labels.set_labels(db, dict.fromkeys(items_named(db, names), name), "user")
             return EditResult(self.path, count, count_items(db))
 
     def history(self) -> list[Labelling]:

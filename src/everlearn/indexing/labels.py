@@ -13,10 +13,10 @@ CHANGES_KEPT, CHANGES_KEPT_PER_ITEM = 100_000, 8
 
 def set_labels(
     db: Database, labels: Mapping[int, str | None], source: LabelSource, grouping: int | None = None
-) -> None:
-    """Give each item its label, as one labelling."""
+) -> int:
+    """Give each item its label, as one labelling, and count those that it changed."""
     if not labels:
-        return
+        return 0
     time = datetime.now(UTC).isoformat(timespec="seconds")
     number = db.execute("INSERT INTO labellings VALUES (NULL, ?, ?, 0)", (time, source)).lastrowid
     changes = [(item, label, source, grouping) for item, label in labels.items()]
@@ -32,6 +32,20 @@ def set_labels(
     db.execute("UPDATE labellings SET count = ? WHERE number = ?", (count, number))
     db.execute("DELETE FROM labellings WHERE number = ? AND count = 0", [number])
     _forget_oldest(db)
+    return count
+
+
+def pass_label(db: Database, item: int, heir: int) -> None:
+    """Give `heir` the label of `item` and its history. This is no labelling, so none to undo."""
+    db.execute(
+        """UPDATE items SET (label, label_source, label_grouping) = (
+            SELECT label, label_source, label_grouping FROM items WHERE number = ?
+        ) WHERE number = ?""",
+        [item, heir],
+    )
+    # They swap, so that the heir's own history goes when `item` is deleted.
+    for old, new in ((item, -1), (heir, item), (-1, heir)):
+        db.execute("UPDATE history SET item = ? WHERE item = ?", [new, old])
 
 
 def history(db: Database) -> list[Labelling]:

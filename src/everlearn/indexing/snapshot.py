@@ -1,17 +1,15 @@
 """The copy of its encoder that an index keeps, so that a query needs nothing else."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
 
 from everlearn.encoders import folders
 from everlearn.encoders.encoder import Encoder
-from everlearn.encoders.folders import BOOSTED_FORMAT, INT8, Boosted
+from everlearn.encoders.folders import BOOSTED_FORMAT, Boosted, with_int8
 from everlearn.encoders.loading import Model, load, open_version_1
 from everlearn.errors import EverlearnError
 from everlearn.models.architecture import ENCODER_FORMAT
 from everlearn.progress import log
-from everlearn.storage import read_arrays
 
 FITTED = ("value_range", "prompt", "truncate")
 """The settings that an index may have chosen for its encoder."""
@@ -39,10 +37,8 @@ def open_encoder(folder: Path, given: "Model | None" = None) -> Encoder:
         if not ENCODER_FORMAT.holds(folder):
             raise EverlearnError("The index was made from a module in Python. Pass it as model=...")
         return _expect_queries(load(folder))
-    encoder = load(given)
+    encoder = with_int8(load(given), folder)
     stored = Boosted.read(folder).preprocessing or {} if BOOSTED_FORMAT.holds(folder) else {}
-    if (folder / INT8).exists():
-        encoder = replace(encoder, network=encoder.network.in_int8(read_arrays(folder / INT8)))
     own = encoder.inputs.settings.model_dump(mode="json")
     changes = {
         name: stored[name]

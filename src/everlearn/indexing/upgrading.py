@@ -5,7 +5,8 @@ from typing import Any
 from everlearn.data.columns import Columns
 from everlearn.data.dataset import warn_of_skipped
 from everlearn.data.opening import Data, open_data
-from everlearn.encoders.folders import BOOSTED_FORMAT, Boosted
+from everlearn.encoders.encoder import Encoder
+from everlearn.encoders.folders import BOOSTED_FORMAT, Boosted, with_int8
 from everlearn.encoders.loading import Model, load
 from everlearn.errors import EverlearnError
 from everlearn.indexing.embedding import encoder_of, new_state
@@ -46,6 +47,7 @@ def upgrade(
             encoder = load(encoder, value_range=value_range)
     elif examples := surviving(store, sample(store.contents(), FITTING_SAMPLE)) or dataset:
         encoder = encoder.fitted_to(examples)
+    encoder = _keeping_int8(encoder, current)
     if not is_same_encoder(encoder, current.state.identity):
         target = new_state(store.folder, encoder)
     elif (current.kinds == MAPPED).any():
@@ -60,6 +62,16 @@ def upgrade(
             "vectors. Upgrade again with more DATA to improve it, or undo it with 'rollback'."
         )
     return move
+
+
+def _keeping_int8(encoder: Encoder, current: Vectors) -> Encoder:
+    """A --fast index stays so if only its projection changes, since its features then hold."""
+    if (fast := with_int8(encoder, current.encoder_folder)) is encoder:
+        return encoder
+    if fast.features_identity and fast.features_identity == current.state.features_identity:
+        return fast
+    log.info("The index was made with --fast. From here on it uses the full model.")
+    return encoder
 
 
 def _reading_of(state: Vectors) -> dict[str, Any]:

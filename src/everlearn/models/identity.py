@@ -24,6 +24,8 @@ def of_network(
     if architecture is None:
         return digest(of_weights(weights), *(type(part).__name__ for part in network.modules()))
     readout = architecture.model_dump(include={"pooling", "head", "kept_width", "stem_padding"})
+    if architecture.config is None:  # timm has networks that differ only in name and activation
+        readout["kind"] = architecture.graph or architecture.name.split("/")[-1].split(".")[0]
     described = json.dumps([readout, _decisive(architecture.config or {})], sort_keys=True)
     return digest(of_weights(weights), described)
 

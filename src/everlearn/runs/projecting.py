@@ -15,6 +15,7 @@ from everlearn.data.dataset import Dataset, Skipped, warn_of_skipped
 from everlearn.encoders.encoder import Encoder
 from everlearn.encoders.folders import copy_backbone, save_encoder
 from everlearn.encoders.loading import load
+from everlearn.errors import EverlearnError
 from everlearn.modalities.image import ImageModality
 from everlearn.ops.distributed import ranks
 from everlearn.runs.comparing import Learnt
@@ -23,6 +24,7 @@ from everlearn.settings import PROJECTION_VIEWS, ProjectionSettings, Settings
 SUMS = "sums.safetensors"
 CARRYING_SAMPLE = 4096
 FROM_SCRATCH_WIDTH = 384
+LEAST_VARIANCE = 1e-5
 
 
 def fit_closed_form(
@@ -35,6 +37,11 @@ def fit_closed_form(
         shares = ranks.gather_streams([adaptation.measure(dataset)])
         measured = [share for stream in shares for share in stream]
     warn_of_skipped(skipped := adaptation.add_parts(dataset, measured))
+    if adaptation.statistics and adaptation.statistics.variances[-1].sum() < LEAST_VARIANCE:
+        raise EverlearnError(
+            f"The items of {dataset.name} are all the same to the model, so there is nothing to "
+            "learn from them. Check that they are not blank, or copies of one."
+        )
     keep_network = partial(copy_backbone, parent, copy=storage.link)
     encoder = adaptation.encoder
     saver = _Saver(keep_network, adaptation, encoder)
@@ -51,12 +58,16 @@ def with_projection(
     learnt: Learnt, parent: Path | None, settings: Settings, is_pretrained: bool
 ) -> Learnt:
     """Add the projection to a trained network, with what earlier versions had summed."""
-    if not is_pretrained:  # there is no model to stay close to
-        unset = {"own_weight": 0.0, "width": FROM_SCRATCH_WIDTH}
+    earlier = _sums_in(parent) if parent else None
+    if not is_pretrained:
+        # There is no model to stay close to, unless the items are too few to span the axes.
+        count = len(learnt.dataset) + (float(earlier.count) if earlier else 0)
+        is_scarce = count <= (settings.projection.width or FROM_SCRATCH_WIDTH)
+        unset = {"own_weight": None if is_scarce else 0.0, "width": FROM_SCRATCH_WIDTH}
         chosen = ProjectionSettings.parse(unset | settings.projection.model_dump(exclude_none=True))
         settings = settings.model_copy(update={"projection": chosen})
     adaptation = _adaptation(learnt.for_task(learnt.encoder), settings)
-    if parent and learnt.previous and (earlier := _sums_in(parent)):
+    if learnt.previous and earlier:
         before = replace(learnt.for_task(learnt.previous), projection=None)
         adaptation.carry(earlier, before, learnt.dataset.sample(CARRYING_SAMPLE))
     adaptation.add(learnt.dataset)
