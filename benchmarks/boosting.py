@@ -14,7 +14,7 @@ import torch
 from common import cached, markdown, replace_tables
 
 import everlearn
-from everlearn.boosting.adapt import Part, default_blocks
+from everlearn.boosting.adapt import ViewedFeatures, default_blocks
 from everlearn.boosting.boost import VIEWS_WITH_LABELS, Booster, Options, fit_design, paper_pca
 from everlearn.boosting.selection import PAPER_VOTE, Design
 from everlearn.data.opening import open_data
@@ -73,7 +73,7 @@ def sampled(search, count):
     rows, part = torch.tensor(stratified(search.labels, count, seed=0)), search.part
     kept = torch.isin(part.viewed, rows)
     viewed = torch.searchsorted(rows, part.viewed[kept])
-    smaller = Part(part.rows[rows], part.features[rows], part.views[kept], viewed, [])
+    smaller = ViewedFeatures(part.rows[rows], part.features[rows], part.views[kept], viewed, [])
     return replace(search, part=smaller, labels=search.labels[rows])
 
 

@@ -14,7 +14,7 @@ import torch
 
 import everlearn
 from everlearn.data.opening import open_data
-from everlearn.evaluation.shift import Summary, change_points, shift_between
+from everlearn.evaluation.shift import DataProfile, change_points, shift_between
 from everlearn.runs.folder import RunFolder
 from everlearn.runs.plan import SHORTEST_STRETCH
 
@@ -39,7 +39,7 @@ def main(data, *runs):
             alarms = {
                 name: np.mean(
                     [
-                        shift_between(seen, Summary.of(draw(name, count))).is_real
+                        shift_between(seen, DataProfile.of(draw(name, count))).is_real
                         for _ in range(DRAWS)
                     ]
                 )

@@ -10,7 +10,7 @@ import pytest
 from helpers import TINY, assert_same, make_images, stored, vectors_in
 
 import everlearn
-from everlearn.encoders.versions import RUN_FORMAT
+from everlearn.encoders.run_layout import RUN_FORMAT
 from everlearn.runs.folder import RunFolder
 
 KILLS = int(os.environ.get("EVERLEARN_KILLS", 3))

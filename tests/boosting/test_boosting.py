@@ -16,10 +16,10 @@ from torch import nn
 
 import everlearn
 from everlearn import EverlearnError
-from everlearn.boosting.adapt import Part
+from everlearn.boosting.adapt import ViewedFeatures
 from everlearn.boosting.boost import paper_pca
 from everlearn.boosting.closed_form import SHAPES
-from everlearn.boosting.selection import Design, Search
+from everlearn.boosting.selection import Design, Selection
 from everlearn.encoders.encoder import Encoder
 from everlearn.modalities.image import ImageModality
 from everlearn.ops.graph import cosine_neighbours
@@ -99,8 +99,8 @@ def search_among(signals, costly_signal=0.0):
             F.normalize(strengths[n] * torch.eye(8, 16)[labels] + noise[n], dim=2) for n in names
         ]
         features, views = torch.cat(blocks, 2)[:, rows]
-        part = Part(np.array(rows), features, views, torch.arange(len(rows)), [])
-        return Search(part, dict.fromkeys(names, 16), labels[rows], SHAPES["image"])
+        part = ViewedFeatures(np.array(rows), features, views, torch.arange(len(rows)), [])
+        return Selection(part, dict.fromkeys(names, 16), labels[rows], SHAPES["image"])
 
     whole, poolings = search(signals, list(range(400))), [n for n in signals if n != "kl"]
     return whole.choose(

@@ -173,10 +173,10 @@ def test_settings_for_training_choose_the_network_or_are_refused(tmp_path, photo
 def test_a_network_from_scratch_ends_with_a_projection_that_remembers(
     tmp_path, photos, other_photos
 ):
-    run = everlearn.train(photos, tmp_path / "run", settings=TINY | {"projection": {}})
+    run = everlearn.train(photos, tmp_path / "run", settings=TINY | {"projection": {"width": 32}})
     everlearn.update(run, other_photos)
     encoder = everlearn.load(run)
-    assert (encoder.width, encoder.unprojected.width) == (384, 512)
+    assert (encoder.width, encoder.unprojected.width) == (32, 512)
     assert load_file(run.run / "versions/2/sums.safetensors")["count"] == 48 + 24
     projected, own = (
         everlearn.evaluate(e, photos, other_photos) for e in (encoder, encoder.unprojected)

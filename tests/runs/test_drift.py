@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import everlearn
 from everlearn import EverlearnError
 from everlearn.data.opening import open_data
-from everlearn.evaluation.shift import Summary, change_points, shift_between
+from everlearn.evaluation.shift import DataProfile, change_points, shift_between
 
 
 def cloud(count, seed, offset=0.0):
@@ -30,7 +30,7 @@ def unlike(count, seed):
 
 
 def test_p_values_are_uniform_when_nothing_has_changed():
-    pairs = [(Summary.of(cloud(200, n)), Summary.of(cloud(40, 1000 + n))) for n in range(300)]
+    pairs = [(DataProfile.of(cloud(200, n)), DataProfile.of(cloud(40, 1000 + n))) for n in range(300)]
     p_values = np.array([shift_between(*pair).p_value for pair in pairs])
     assert abs(np.mean(p_values < 0.5) - 0.5) < 0.1
     assert 0.01 < np.mean(p_values < 0.05) < 0.1

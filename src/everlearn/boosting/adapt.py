@@ -43,7 +43,7 @@ def default_blocks(encoder: Encoder) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Part:
+class ViewedFeatures:
     """The features of some items, and of views of them."""
 
     rows: np.ndarray
@@ -127,7 +127,7 @@ class Adaptation:
         names, total, skipped = class_names(dataset.labels), list[Statistics](), []
         for number in range(ranks.rank(), count, world):
             items = dataset.select(range(number, len(dataset), count))
-            part = Part.of(self.base, items, self.seed)
+            part = ViewedFeatures.of(self.base, items, self.seed)
             skipped += part.skipped
             if len(part.rows):
                 labels = class_numbers(items.labels, names)[part.rows]

@@ -10,9 +10,9 @@ import torch
 from pydantic import Field
 
 from everlearn import storage
-from everlearn.boosting.adapt import Part, default_blocks
+from everlearn.boosting.adapt import ViewedFeatures, default_blocks
 from everlearn.boosting.closed_form import SHAPES
-from everlearn.boosting.selection import PAPER_VOTE, Candidate, Design, Search
+from everlearn.boosting.selection import PAPER_VOTE, Candidate, Design, Selection
 from everlearn.boosting.statistics import measure
 from everlearn.data.columns import Columns
 from everlearn.data.dataset import Dataset, Reader, Skipped, check_something_read, warn_of_skipped
@@ -117,7 +117,7 @@ class Booster:
             search = self.search(names, sample, VIEWS_WITH_LABELS)
             log.info(f"Comparing candidates on {(search.labels >= 0).sum():,} labelled items.")
 
-            def trial(blocks: tuple[str, ...], rows: list[int]) -> Search:
+            def trial(blocks: tuple[str, ...], rows: list[int]) -> Selection:
                 few = sample.select(search.part.rows[rows].tolist())
                 return self.search(blocks, few, len(few), max(TRIAL_NEGATIVES, len(few) // 4))
 
@@ -140,15 +140,15 @@ class Booster:
         sample: Dataset,
         views: int | None,
         negatives: int | None = None,
-    ) -> Search:
+    ) -> Selection:
         encoder = self.with_blocks(list(blocks), negatives)
-        part = Part.of(encoder, sample, self.options.seed, views)
+        part = ViewedFeatures.of(encoder, sample, self.options.seed, views)
         check_something_read(sample, part.skipped)
         if len(part.rows) < LEAST_ITEMS:
             raise EverlearnError(f"--features auto needs at least {LEAST_ITEMS} items. Add more.")
         labels = class_numbers(sample.labels, class_names(sample.labels))[part.rows]
         widths = dict(zip(blocks, encoder.widths, strict=True))
-        return Search(part, widths, labels, SHAPES[encoder.modality])
+        return Selection(part, widths, labels, SHAPES[encoder.modality])
 
     def with_blocks(self, names: list[str], negatives: int | None = None) -> Encoder:
         encoder = with_blocks(self.plain, names, self.options.seed)
@@ -185,7 +185,7 @@ def paper_pca(vectors: np.ndarray, embedding_width: int) -> Projection | None:
     return Projection(axes.mean.numpy(), axes.directions.numpy(), normalise=False)
 
 
-def fit_design(design: Design, search: Search) -> Projection:
+def fit_design(design: Design, search: Selection) -> Projection:
     """Fit a design's projection on whole blocks, where the search had only their leading axes."""
     part, widths = search.part, [search.widths[name] for name in design.blocks]
     features, views = (

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn.boosting.adapt import VOTE, Part
+from everlearn.boosting.adapt import VOTE, ViewedFeatures
 from everlearn.boosting.closed_form import Shape, solve
 from everlearn.boosting.statistics import Statistics, measure, with_labels
 from everlearn.data.splits import first_of_each_class
@@ -80,13 +80,13 @@ class Scored:
         return difference.gain > MARGINS[margin] * difference.noise
 
 
-Trial = Callable[[tuple[str, ...], list[int]], "Search"]
+Trial = Callable[[tuple[str, ...], list[int]], "Selection"]
 """Makes a search over some blocks, of some rows only."""
 
 
 @dataclass
-class Search:
-    part: Part
+class Selection:
+    part: ViewedFeatures
     widths: dict[str, int]
     """Of the blocks that the part's features are made of."""
     labels: np.ndarray

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from everlearn.encoders.encoder import Encoder
 from everlearn.encoders.folders import BOOSTED_FORMAT, Boosted, open_boosted
 from everlearn.encoders.network import Network
-from everlearn.encoders.versions import find_version
+from everlearn.encoders.run_layout import find_version
 from everlearn.errors import EverlearnError
 from everlearn.models.architecture import ENCODER_FORMAT
 from everlearn.storage import PathLike, as_path, is_path

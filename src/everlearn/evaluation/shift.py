@@ -17,7 +17,7 @@ LEAST_SHIFT = 0.01
 
 
 @dataclass(frozen=True)
-class Summary:
+class DataProfile:
     count: Tensor
     mean: Tensor
     variance: Tensor
@@ -45,7 +45,7 @@ class Shift:
         return self.p_value < FALSE_ALARM_RATE and self.size >= LEAST_SHIFT
 
 
-def shift_between(a: Summary, b: Summary, comparisons: int = 1) -> Shift:
+def shift_between(a: DataProfile, b: DataProfile, comparisons: int = 1) -> Shift:
     """Test whether two sets differ. `comparisons` is how many pairs this one was picked from."""
     distance, total = (a.mean - b.mean).square().sum(), a.count + b.count
     variance = (a.count * a.variance + b.count * b.variance) / total
@@ -66,7 +66,7 @@ def change_points(vectors: Tensor, shortest: int) -> list[int]:
     sums = (unit - unit.mean(0)).cumsum(0)[shortest - 1 : count - shortest]
     before = torch.arange(shortest, count - shortest + 1)
     cut = int(before[(sums.square().sum(1) / (before * (count - before))).argmax()])
-    if not shift_between(Summary.of(unit[:cut]), Summary.of(unit[cut:]), len(before)).is_real:
+    if not shift_between(DataProfile.of(unit[:cut]), DataProfile.of(unit[cut:]), len(before)).is_real:
         return []
     later = [cut + point for point in change_points(unit[cut:], shortest)]
     return [*change_points(unit[:cut], shortest), cut, *later]

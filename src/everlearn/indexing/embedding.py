@@ -25,14 +25,14 @@ _one_at_a_time = RLock()
 
 
 @dataclass(frozen=True)
-class Part:
+class EmbeddedRows:
     rows: np.ndarray
     values: np.ndarray
     features: np.ndarray
     """Of width 0 for an encoder without a projection."""
 
     @classmethod
-    def joined(cls, parts: Iterable["Part"]) -> "Part":
+    def joined(cls, parts: Iterable["EmbeddedRows"]) -> "EmbeddedRows":
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
@@ -50,24 +50,24 @@ def new_state(index: Path, encoder: Encoder) -> Vectors:
         features_width=features_width if encoder.features_identity else 0,
     )
     vectors = Vectors(index, state)
-    snapshot.save_encoder(encoder, vectors.encoder_folder)
+    snapshot.write_snapshot(encoder, vectors.encoder_folder)
     if encoder.network.is_storable:
         # A copy that lacked a file would otherwise fail only at a query.
-        check_encoder(state, snapshot.open_encoder(vectors.encoder_folder), "The model's copy")
+        check_encoder(state, snapshot.open_snapshot(vectors.encoder_folder), "The model's copy")
     return vectors
 
 
 def encoder_of(vectors: Vectors, given: "Model | None" = None) -> Encoder:
     with _one_at_a_time:
         folder = vectors.encoder_folder
-        encoder = _stored(folder) if given is None else snapshot.open_encoder(folder, given)
+        encoder = _stored(folder) if given is None else snapshot.open_snapshot(folder, given)
         check_encoder(vectors.state, encoder, "That model")
     return encoder
 
 
 @lru_cache(1)
 def _stored(folder: Path) -> Encoder:
-    return snapshot.open_encoder(folder)
+    return snapshot.open_snapshot(folder)
 
 
 def check_encoder(state: State, encoder: Encoder, what: str) -> None:
@@ -82,27 +82,27 @@ def other_encoder(state: State, what: str, remedy: str = UPGRADE) -> EverlearnEr
     )
 
 
-def embed_in_parts(encoder: Encoder, reader: Reader[Any]) -> Iterator[Part]:
+def embed_in_parts(encoder: Encoder, reader: Reader[Any]) -> Iterator[EmbeddedRows]:
     """Parts that are worth a write, and that a kill would be no great loss of."""
-    waiting: list[Part] = []
+    waiting: list[EmbeddedRows] = []
     count, written = 0, time.monotonic()
     for rows, samples in encoder.chunks(reader):
         waiting.append(_embed(encoder, rows, samples))
         count += len(rows)
         if count >= ROWS_AT_ONCE or time.monotonic() - written > SECONDS_BETWEEN_WRITES:
-            yield Part.joined(waiting)
+            yield EmbeddedRows.joined(waiting)
             waiting, count, written = [], 0, time.monotonic()
     if waiting:
-        yield Part.joined(waiting)
+        yield EmbeddedRows.joined(waiting)
 
 
-def embed_whole(encoder: Encoder, reader: Reader[Any]) -> Part:
+def embed_whole(encoder: Encoder, reader: Reader[Any]) -> EmbeddedRows:
     """Embed all of `reader`, which must give at least one item, or refuse."""
-    return Part.joined(embed_in_parts(encoder, reader))
+    return EmbeddedRows.joined(embed_in_parts(encoder, reader))
 
 
-def _embed(encoder: Encoder, rows: list[int], samples: Any) -> Part:
+def _embed(encoder: Encoder, rows: list[int], samples: Any) -> EmbeddedRows:
     if not np.isfinite(features := encoder.features(samples)).all():
         raise EverlearnError("The model gave a vector that is not a number. Choose another model.")
     kept = features if encoder.features_identity else features[:, :0]
-    return Part(np.array(rows), encoder.project(features), kept)
+    return EmbeddedRows(np.array(rows), encoder.project(features), kept)

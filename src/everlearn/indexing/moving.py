@@ -16,7 +16,7 @@ from everlearn.data.dataset import Dataset, Reader, Skipped
 from everlearn.encoders.encoder import Encoder
 from everlearn.encoders.loading import Model
 from everlearn.errors import EverlearnError
-from everlearn.indexing.embedding import Part, embed_in_parts, embed_whole, encoder_of
+from everlearn.indexing.embedding import EmbeddedRows, embed_in_parts, embed_whole, encoder_of
 from everlearn.indexing.mapping import FEWEST_PAIRS, Quality, check_alike, check_enough, fit_map
 from everlearn.indexing.originals import originals_of, surviving
 from everlearn.indexing.results import MoveResult
@@ -113,7 +113,7 @@ class Move:
                 self.quality, most = quality, len(places)
 
     @cached_property
-    def _embedded_data(self) -> Part:
+    def _embedded_data(self) -> EmbeddedRows:
         assert self.data is not None
         reader = Reader(self.data, self.encoder.prepare)
         self.skipped = reader.skipped

@@ -15,7 +15,7 @@ FITTED = ("value_range", "prompt", "truncate")
 """The settings that an index may have chosen for its encoder."""
 
 
-def save_encoder(encoder: Encoder, folder: Path) -> None:
+def write_snapshot(encoder: Encoder, folder: Path) -> None:
     """Write a copy that needs nothing outside `folder`, unless its network is a plain module."""
     if not encoder.network.is_storable:
         log.warning(
@@ -31,7 +31,7 @@ def _expect_queries(encoder: Encoder) -> Encoder:
     return encoder
 
 
-def open_encoder(folder: Path, given: "Model | None" = None) -> Encoder:
+def open_snapshot(folder: Path, given: "Model | None" = None) -> Encoder:
     """The copy in `folder`, or the model that the user passed, reading items as the index does."""
     if given is None:
         if not ENCODER_FORMAT.holds(folder):

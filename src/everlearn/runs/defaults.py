@@ -148,10 +148,10 @@ def given(settings: Mapping[str, Any] | None = None, **named: Any) -> dict[str, 
     return merge(merge({}, settings or {}), {k: v for k, v in named.items() if v is not None})
 
 
-def resolve(recipe: PathLike | None, options: Mapping[str, Any], for_users: bool = False) -> Layers:
+def resolve(recipe: PathLike | None, options: Mapping[str, Any], is_train: bool = False) -> Layers:
     """Stack the layers of a new run. The method and the backbone decide which apply.
 
-    `for_users` is for `train`, where pretrained weights get the closed form. Experiments do not.
+    With `is_train`, pretrained weights get the closed form, which experiments do not offer.
     """
     recipes = [] if recipe is None else read_recipes(str(recipe))
 
@@ -161,9 +161,9 @@ def resolve(recipe: PathLike | None, options: Mapping[str, Any], for_users: bool
     asked, built_in = [*(r.general for _, r in recipes), options], Settings().model_dump()
     method, named = last("method", built_in, *asked), last("backbone", *asked)
     is_open = not any(n == "method" or _is_for_training(n) for v in asked for n in flatten(v))
-    if method == CLOSED_FORM and not for_users:
+    if method == CLOSED_FORM and not is_train:
         raise EverlearnError("An experiment trains networks. Use the closed form through train.")
-    if method == CLOSED_FORM or (for_users and is_open and named and is_pretrained(named)):
+    if method == CLOSED_FORM or (is_train and is_open and named and is_pretrained(named)):
         layers = Layers().override("pretrained weights", {"method": CLOSED_FORM})
         if named and is_pretrained(named):
             layers = layers.override("the model", {"modality": describe_pretrained(named).modality})
@@ -177,7 +177,7 @@ def resolve(recipe: PathLike | None, options: Mapping[str, Any], for_users: bool
     if is_pretrained(backbone):
         layers = layers.override(f"{method} when pretrained", METHODS[method].pretrained_defaults)
         model = describe_pretrained(backbone)
-        if model.modality != "image" and not for_users:
+        if model.modality != "image" and not is_train:
             raise EverlearnError(
                 f"An experiment takes images, and {backbone} is for {model.modality}."
             )

@@ -9,7 +9,7 @@ from everlearn.data.dataset import Skipped, warn_of_skipped
 from everlearn.data.opening import Data, open_data
 from everlearn.encoders.loading import load
 from everlearn.errors import EverlearnError
-from everlearn.evaluation.shift import Summary, shift_between
+from everlearn.evaluation.shift import DataProfile, shift_between
 from everlearn.runs.folder import RunFolder
 
 SAMPLE = 512
@@ -52,7 +52,7 @@ def measure_drift(run: RunFolder, data: Data, columns: Columns) -> DriftResult:
                 f"{sample.name} has {len(embedded.rows)} readable item(s), too few to judge. "
                 f"Give at least {FEWEST_IMAGES}."
             )
-        shift = shift_between(seen, Summary.of(torch.as_tensor(embedded.vectors)))
+        shift = shift_between(seen, DataProfile.of(torch.as_tensor(embedded.vectors)))
         name = tasks[version - 1].data
         shifts.append(TaskShift(version, name, shift.size, shift.p_value, shift.is_real))
         if not shift.is_real:

@@ -12,7 +12,7 @@ from everlearn.data.columns import Columns
 from everlearn.data.opening import Data
 from everlearn.data.scenarios import DEFAULT_TASKS, Scenario, cut_into_tasks
 from everlearn.data.splits import few_labels, strata
-from everlearn.encoders.versions import RUN_FORMAT
+from everlearn.encoders.run_layout import RUN_FORMAT
 from everlearn.errors import EverlearnError
 from everlearn.methods import METHODS
 from everlearn.runs.defaults import Layers, for_data, resolve
@@ -23,7 +23,7 @@ from everlearn.runs.recipes import packaged_recipe
 from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
 from everlearn.runs.staging import Staged
 from everlearn.runs.training_data import TrainingData
-from everlearn.runs.versions import finish
+from everlearn.runs.making import finish
 from everlearn.settings import UNLIKE_DOMAINS, Settings, merge
 from everlearn.storage import PathLike
 from everlearn.strategies import STRATEGIES

@@ -14,8 +14,8 @@ from typing import Any
 import yaml
 
 from everlearn import storage
-from everlearn.encoders.versions import REPLACED, REPLACEMENT, RUN_FORMAT, SUMMARY, RunVersions
-from everlearn.evaluation.shift import Summary
+from everlearn.encoders.run_layout import REPLACED, REPLACEMENT, RUN_FORMAT, SUMMARY, RunVersions
+from everlearn.evaluation.shift import DataProfile
 from everlearn.ops.distributed.ranks import is_rank_zero
 from everlearn.progress import log
 from everlearn.runs.plan import Plan
@@ -60,10 +60,10 @@ class RunFolder(RunVersions):
     def summary(self, version: int) -> dict[str, Any]:
         return storage.read_json(self.version_folder(version) / SUMMARY)
 
-    def statistics(self, version: int) -> Summary | None:
+    def statistics(self, version: int) -> DataProfile | None:
         """The statistics of the data that a version learnt from, as that version sees it."""
         path = self.version_folder(version) / STATISTICS
-        return Summary(**storage.read_tensors(path)) if path.exists() else None
+        return DataProfile(**storage.read_tensors(path)) if path.exists() else None
 
     def scores_path(self, version: int) -> Path:
         """Version 0 is the network before any training."""

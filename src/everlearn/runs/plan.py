@@ -19,7 +19,7 @@ from everlearn.data.opening import open_data
 from everlearn.data.splits import class_names, spaced
 from everlearn.encoders.loading import load
 from everlearn.errors import EverlearnError
-from everlearn.evaluation.shift import Summary, change_points, shift_between
+from everlearn.evaluation.shift import DataProfile, change_points, shift_between
 from everlearn.hardware import choose_device
 from everlearn.methods import METHODS
 from everlearn.progress import log
@@ -161,7 +161,7 @@ class Proposal:
     def first_version(self) -> int:
         return len(self.before.tasks) + 1
 
-    def following(self, previous: Path, seen: Summary | None, stream: bool) -> Self:
+    def following(self, previous: Path, seen: DataProfile | None, stream: bool) -> Self:
         """Look at an update's data through the `previous` version, which has `seen` the last task.
 
         A stream is cut where it changes. Data that cannot stand in for the past is learnt gently.
@@ -187,12 +187,12 @@ class Proposal:
         log.info("The new images are few, or unlike earlier ones, so they are learnt gently.")
         return replace(proposal, layers=slowed)
 
-    def _continues(self, seen: Summary | None, vectors: torch.Tensor) -> bool:
+    def _continues(self, seen: DataProfile | None, vectors: torch.Tensor) -> bool:
         past = self.before.tasks
         if seen is None or any(task.settings.freeze_statistics for task in past):
             return False
         is_enough = len(self.data.dataset) >= LEAST_SHARE * sum(task.images for task in past)
-        return is_enough and shift_between(seen, Summary.of(vectors)).size < OTHER_KIND
+        return is_enough and shift_between(seen, DataProfile.of(vectors)).size < OTHER_KIND
 
     def plan(self, readable: list[int] | None = None, skipped: Sequence[Skipped] = ()) -> Plan:
         """Give the whole plan. Once the `readable` rows are known, tasks are sized by those."""

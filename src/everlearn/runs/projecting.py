@@ -18,7 +18,7 @@ from everlearn.encoders.loading import load
 from everlearn.errors import EverlearnError
 from everlearn.modalities.image import ImageModality
 from everlearn.ops.distributed import ranks
-from everlearn.runs.comparing import Learnt
+from everlearn.runs.storing import Learnt
 from everlearn.settings import PROJECTION_VIEWS, ProjectionSettings, Settings
 
 SUMS = "sums.safetensors"

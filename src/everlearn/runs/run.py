@@ -1,7 +1,7 @@
 """A run: an encoder's versions, and the work that adds them.
 
 Each command resolves its settings (defaults.py), proposes its tasks (plan.py), stores the plan in
-the run's folder (folder.py), and makes the versions that the plan lacks (versions.py).
+the run's folder (folder.py), and makes the versions that the plan lacks (making.py).
 """
 
 import os
@@ -17,7 +17,7 @@ from everlearn.data.opening import Data
 from everlearn.encoders.encoder import Encoder
 from everlearn.encoders.folders import BOOSTED_FORMAT
 from everlearn.encoders.loading import Model, load, version_folder
-from everlearn.encoders.versions import REPLACEMENT, RUN_FORMAT, find_version
+from everlearn.encoders.run_layout import REPLACEMENT, RUN_FORMAT, find_version
 from everlearn.errors import EverlearnError
 from everlearn.models.catalog import make_storable
 from everlearn.ops.distributed.ranks import on_rank_zero
@@ -37,7 +37,7 @@ from everlearn.runs.results import (
 )
 from everlearn.runs.sweeps import SWEEP_FORMAT, SweepResult, resume_sweep, start_sweep
 from everlearn.runs.training_data import TrainingData
-from everlearn.runs.versions import finish, prepare
+from everlearn.runs.making import finish, prepare
 from everlearn.storage import PathLike, as_path
 from everlearn.training.learner import Learner, save_pretrained
 
@@ -89,7 +89,7 @@ class Run:
         """Learn version 1 from `data`, as `everlearn.train` does."""
         storage.check_output(self.path, overwrite, RUN_FORMAT)
         with _named(options.pop("backbone", None)) as backbone:
-            layers = resolve(recipe, given(backbone=backbone, **options), for_users=True)
+            layers = resolve(recipe, given(backbone=backbone, **options), is_train=True)
             opened = TrainingData.open(data, columns, layers.settings)
             return self._create(opened, for_data(layers, opened.dataset), watch, overwrite, dry_run)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from everlearn import storage
 from everlearn.data.opening import locate
-from everlearn.encoders.versions import REPLACEMENT, REPLACEMENTS, RUN_FORMAT, standing
+from everlearn.encoders.run_layout import REPLACEMENT, REPLACEMENTS, RUN_FORMAT, standing
 from everlearn.errors import Diverged, EverlearnError
 from everlearn.methods import METHODS
 from everlearn.modalities.augmentation import VIEWS
@@ -21,7 +21,7 @@ from everlearn.runs.folder import RunFolder, creating, finishing, locked
 from everlearn.runs.grids import resolve_members
 from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
 from everlearn.runs.tables import Cell, render_tables
-from everlearn.runs.versions import finish
+from everlearn.runs.making import finish
 from everlearn.settings import SCORING, Section, Settings
 from everlearn.storage import Format, PathLike
 from everlearn.strategies import STRATEGIES

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from everlearn.runs.comparing import LEAST_CHANGE, NEW_DATA
+from everlearn.runs.storing import LEAST_CHANGE, NEW_DATA
 
 Tone = Literal["worse", "better", "same"]
 Version = Mapping[str, Any]

@@ -16,7 +16,7 @@ from everlearn.data.images import decode_image
 from everlearn.data.opening import Data, open_data
 from everlearn.data.texts import decode_text
 from everlearn.encoders.loading import load
-from everlearn.encoders.versions import standing
+from everlearn.encoders.run_layout import standing
 from everlearn.errors import EverlearnError
 from everlearn.ops.graph import cosine_neighbours
 from everlearn.progress import log

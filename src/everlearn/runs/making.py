@@ -1,7 +1,7 @@
 """Make the versions that a run's plan still lacks. Every training verb ends in `finish`.
 
 A version trains its network, unless its method is the closed form; fits its projection
-(projecting.py); and is then measured and stored (comparing.py).
+(projecting.py); and is then measured and stored (storing.py).
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from everlearn.data.dataset import Dataset
 from everlearn.data.opening import open_data
 from everlearn.data.splits import class_numbers
 from everlearn.encoders.loading import load
-from everlearn.encoders.versions import HELD_BACK, SUMMARY
+from everlearn.encoders.run_layout import HELD_BACK, SUMMARY
 from everlearn.errors import EverlearnError
 from everlearn.modalities.base import Sequential
 from everlearn.modalities.loader import Loader
@@ -25,7 +25,7 @@ from everlearn.models.catalog import is_pretrained
 from everlearn.ops.distributed import ranks
 from everlearn.ops.distributed.batches import shardable
 from everlearn.progress import log
-from everlearn.runs.comparing import Learnt, write_version
+from everlearn.runs.storing import Learnt, write_version
 from everlearn.runs.folder import RunFolder
 from everlearn.runs.plan import Plan, Proposal
 from everlearn.runs.projecting import fit_closed_form, with_projection
@@ -40,7 +40,10 @@ PROBE_STREAM = 2**20  # added to the task, so that the online probe has draws of
 
 
 def prepare(run: RunFolder, proposal: Proposal, pending: Path) -> tuple[Plan, Learner | None]:
-    """Put in `pending` all that `finish` will need. Mistakes show before the slow part."""
+    """Do all that needs the user's data, and leave the result in `pending` for `finish`.
+
+    For network training that is staging the items. The closed form is fitted here and now.
+    """
     if proposal.layers.settings.method == CLOSED_FORM:
         return _fit_in_closed_form(run, proposal, pending), None
     plan, version, data = proposal.plan(), proposal.first_version, proposal.data
@@ -61,7 +64,7 @@ def prepare(run: RunFolder, proposal: Proposal, pending: Path) -> tuple[Plan, Le
 
 
 def _fit_in_closed_form(run: RunFolder, proposal: Proposal, pending: Path) -> Plan:
-    """Fit each new version in `pending`, where it waits. One pass needs nothing staged."""
+    """Fit each new version in `pending`, where it waits. It reads each item once, so none is staged."""
     data, settings = proposal.data, proposal.layers.settings
     parent, skipped = run.version_folder(run.parent_of(proposal.first_version)), []
     for task, name in enumerate(proposal.names, start=1):

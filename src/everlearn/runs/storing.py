@@ -14,11 +14,11 @@ from everlearn.data.dataset import Dataset, Reader
 from everlearn.data.opening import open_data
 from everlearn.data.splits import class_names, class_numbers
 from everlearn.encoders.encoder import Encoder
-from everlearn.encoders.versions import HELD_BACK, SUMMARY
+from everlearn.encoders.run_layout import HELD_BACK, SUMMARY
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.health import collapse_message, measure_health
 from everlearn.evaluation.probes import Comparison, compare, left_out_correct
-from everlearn.evaluation.shift import Summary
+from everlearn.evaluation.shift import DataProfile
 from everlearn.ops.graph import cosine_neighbours, percent_shared
 from everlearn.progress import log
 from everlearn.runs.folder import STATISTICS
@@ -90,7 +90,7 @@ def write_version(folder: Path, learnt: Learnt, watched: list[Watched]) -> None:
     with storage.atomic(folder) as draft:
         learnt.save(draft)
         storage.write_json(draft / SUMMARY, summary | {"verdict": verdict, HELD_BACK: is_worse})
-        storage.write_tensors(draft / STATISTICS, vars(Summary.of(seen.own)))
+        storage.write_tensors(draft / STATISTICS, vars(DataProfile.of(seen.own)))
 
 
 def _verdict(scores: dict[str, Comparison], is_watched: bool) -> tuple[str, bool]:
