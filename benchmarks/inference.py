@@ -39,12 +39,13 @@ from everlearn.data.dataset import chunks
 from everlearn.data.splits import class_names, class_numbers
 from everlearn.encoders.fast import made_fast
 from everlearn.encoders.folders import with_blocks
+from everlearn.ops.projection import unit
 
 DINO, MINILM = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
 BERT, WAV2VEC = "google-bert/bert-base-uncased", "facebook/wav2vec2-base-960h"
 IS_CAPPED = os.environ.get("EVERLEARN_PRECISION") == "float32"
 DTYPE = torch.float32 if IS_CAPPED else torch.bfloat16
-ROUNDS = 3
+ROUNDS, BURST = 3, 12
 
 
 def items_of(folder, name, count):
@@ -132,14 +133,18 @@ def compare(name, dataset, items, library, batches, single):
     one = {side: partial(run, items[:1]) for side, run in own.items()}
     one |= {side: partial(run, [single]) for side, run in peers.items()}
     # One round picks each side's best settings, and only those go on.
-    trial = best_seconds(many, 1)
+    found = {}
+    trial = best_seconds({s: lambda s=s: found.update({s: many[s]()}) for s in many}, 1)
     finalists = {side.split(",")[0]: side for side in sorted(trial, key=trial.get, reverse=True)}
     seconds = best_seconds({side: many[full] for side, full in finalists.items()}, ROUNDS)
-    latency = best_seconds(one, 8)
+    true = unit(peers["ONNX Runtime float32"](next(iter(batches.values()))))
+    # In bursts, since the threads of the side before spin for a while.
+    latency = {side: best_seconds({side: work}, BURST)[side] for side, work in one.items()}
     return {
         full: {
             "a second": len(items) / seconds[side],
             "ms for one": 1000 * min(t for s, t in latency.items() if s.split(",")[0] == side),
+            "cosine": float((unit(np.asarray(found[full], np.float32)) * true).sum(1).mean()),
         }
         for side, full in finalists.items()
     }
@@ -156,7 +161,7 @@ def images(folder):
 
     @torch.inference_mode()
     def library(size, some):
-        return torch.cat([model(tensors(part).to(DTYPE)) for part in chunks(some, size)])
+        return torch.cat([model(tensors(part).to(DTYPE)) for part in chunks(some, size)]).float()
 
     ready = tensors(files).numpy()
     batches = {size: np.split(ready, len(ready) // size) for size in (4,)}
@@ -174,7 +179,7 @@ def texts(folder):
     ids = partial(tokenizer, padding=True, return_tensors="np")
     batches = {size: [ids(part).input_ids for part in chunks(ordered, size)] for size in (32, 64)}
     sides = {f"sentence-transformers, {n}": partial(model.encode, batch_size=n) for n in (32, 128)}
-    return compare(MINILM, dataset, lines, sides, batches, ids(lines[:1]).input_ids)
+    return compare(MINILM, dataset, ordered, sides, batches, ids(ordered[:1]).input_ids)
 
 
 def clips(folder):
@@ -184,7 +189,8 @@ def clips(folder):
 
     @torch.inference_mode()
     def library(model, some):  # padding changes this model's vectors, so each clip goes alone
-        return [model(torch.from_numpy(clip).to(model.model.dtype)) for clip in ready[: len(some)]]
+        inputs = (torch.from_numpy(clip).to(model.model.dtype) for clip in ready[: len(some)])
+        return torch.cat([*map(model, inputs)]).float()
 
     sides = {
         f"transformers, {t}": partial(library, Pooled(WAV2VEC).to(t))

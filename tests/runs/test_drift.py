@@ -30,7 +30,9 @@ def unlike(count, seed):
 
 
 def test_p_values_are_uniform_when_nothing_has_changed():
-    pairs = [(DataProfile.of(cloud(200, n)), DataProfile.of(cloud(40, 1000 + n))) for n in range(300)]
+    pairs = [
+        (DataProfile.of(cloud(200, n)), DataProfile.of(cloud(40, 1000 + n))) for n in range(300)
+    ]
     p_values = np.array([shift_between(*pair).p_value for pair in pairs])
     assert abs(np.mean(p_values < 0.5) - 0.5) < 0.1
     assert 0.01 < np.mean(p_values < 0.05) < 0.1

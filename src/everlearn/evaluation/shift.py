@@ -66,7 +66,9 @@ def change_points(vectors: Tensor, shortest: int) -> list[int]:
     sums = (unit - unit.mean(0)).cumsum(0)[shortest - 1 : count - shortest]
     before = torch.arange(shortest, count - shortest + 1)
     cut = int(before[(sums.square().sum(1) / (before * (count - before))).argmax()])
-    if not shift_between(DataProfile.of(unit[:cut]), DataProfile.of(unit[cut:]), len(before)).is_real:
+    if not shift_between(
+        DataProfile.of(unit[:cut]), DataProfile.of(unit[cut:]), len(before)
+    ).is_real:
         return []
     later = [cut + point for point in change_points(unit[cut:], shortest)]
     return [*change_points(unit[:cut], shortest), cut, *later]

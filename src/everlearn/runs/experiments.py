@@ -18,12 +18,12 @@ from everlearn.methods import METHODS
 from everlearn.runs.defaults import Layers, for_data, resolve
 from everlearn.runs.domains import cut_into_domains
 from everlearn.runs.folder import RunFolder, creating, finishing
+from everlearn.runs.making import finish
 from everlearn.runs.plan import Experiment, Plan, Proposal
 from everlearn.runs.recipes import packaged_recipe
 from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
 from everlearn.runs.staging import Staged
 from everlearn.runs.training_data import TrainingData
-from everlearn.runs.making import finish
 from everlearn.settings import UNLIKE_DOMAINS, Settings, merge
 from everlearn.storage import PathLike
 from everlearn.strategies import STRATEGIES

@@ -25,12 +25,12 @@ from everlearn.models.catalog import is_pretrained
 from everlearn.ops.distributed import ranks
 from everlearn.ops.distributed.batches import shardable
 from everlearn.progress import log
-from everlearn.runs.storing import Learnt, write_version
 from everlearn.runs.folder import RunFolder
 from everlearn.runs.plan import Plan, Proposal
 from everlearn.runs.projecting import fit_closed_form, with_projection
 from everlearn.runs.scoring import probe_rows, score_version
 from everlearn.runs.staging import Staged
+from everlearn.runs.storing import Learnt, write_version
 from everlearn.settings import CLOSED_FORM
 from everlearn.training.learner import Learner
 from everlearn.training.loop import Forecast, fit
@@ -64,7 +64,7 @@ def prepare(run: RunFolder, proposal: Proposal, pending: Path) -> tuple[Plan, Le
 
 
 def _fit_in_closed_form(run: RunFolder, proposal: Proposal, pending: Path) -> Plan:
-    """Fit each new version in `pending`, where it waits. It reads each item once, so none is staged."""
+    """Fit each new version in `pending`, where it waits. No item needs staging."""
     data, settings = proposal.data, proposal.layers.settings
     parent, skipped = run.version_folder(run.parent_of(proposal.first_version)), []
     for task, name in enumerate(proposal.names, start=1):

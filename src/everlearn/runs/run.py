@@ -27,6 +27,7 @@ from everlearn.runs.drift import DriftResult, measure_drift
 from everlearn.runs.experiments import ExperimentData, run_experiment
 from everlearn.runs.folder import RunFolder, creating, discard, finishing, locked
 from everlearn.runs.grids import combinations
+from everlearn.runs.making import finish, prepare
 from everlearn.runs.plan import Plan, Proposal, Watch
 from everlearn.runs.results import (
     DryRun,
@@ -37,7 +38,6 @@ from everlearn.runs.results import (
 )
 from everlearn.runs.sweeps import SWEEP_FORMAT, SweepResult, resume_sweep, start_sweep
 from everlearn.runs.training_data import TrainingData
-from everlearn.runs.making import finish, prepare
 from everlearn.storage import PathLike, as_path
 from everlearn.training.learner import Learner, save_pretrained
 

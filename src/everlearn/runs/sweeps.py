@@ -19,9 +19,9 @@ from everlearn.runs.experiments import Benchmark, ExperimentData, is_paths
 from everlearn.runs.fingerprint import PYTHON, fingerprint
 from everlearn.runs.folder import RunFolder, creating, finishing, locked
 from everlearn.runs.grids import resolve_members
+from everlearn.runs.making import finish
 from everlearn.runs.results import DryRun, ExperimentResult, experiment_result
 from everlearn.runs.tables import Cell, render_tables
-from everlearn.runs.making import finish
 from everlearn.settings import SCORING, Section, Settings
 from everlearn.storage import Format, PathLike
 from everlearn.strategies import STRATEGIES
