@@ -50,11 +50,7 @@ MODELS = {
     "BERT": ("google-bert/bert-base-uncased", None, TEXTS[:1]),
     "wav2vec2": ("facebook/wav2vec2-base-960h", None, ["Spoken digits"]),
 }
-TRAINED = [
-    ("DINOv2-S, 112 px", "Omniglot"),
-    ("ResNet-18, 112 px", "Omniglot"),
-    ("MiniLM", "CLINC150"),
-]
+TRAINED = [("DINOv2-S, 112 px", "Omniglot")]
 SEQUENCE, NEVER_LEARNT = [*IMAGES, "Cartoons"], "Photos"
 VOTE, SHOTS, DRAWS = Vote(k=20, temperature=0.07), 5, 10
 

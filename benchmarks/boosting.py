@@ -33,13 +33,12 @@ MODELS = {
     "BERT": "google-bert/bert-base-uncased",
     "T5": "google-t5/t5-small",
     "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",
-    "DINO ViT-S": "timm/vit_small_patch16_224.dino",
     "DINOv2": "facebook/dinov2-small",
     "ResNet-18": "timm/resnet18.a1_in1k",
     "wav2vec2": "facebook/wav2vec2-base-960h",
     "Whisper": "openai/whisper-tiny",
 }
-IMAGE_MODELS = ("DINO ViT-S", "DINOv2", "ResNet-18")
+IMAGE_MODELS = ("DINOv2", "ResNet-18")
 ROWS = [
     *(("Banking-77", model, None) for model in ("BERT", "T5", "MiniLM")),
     *(("CIFAR-100", model, (2500, 1000)) for model in IMAGE_MODELS),

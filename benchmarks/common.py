@@ -51,4 +51,4 @@ def markdown(header, rows):
 
 def replace_tables(page, name, text):
     marked = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    storage.write_text(page, marked.sub(lambda _: text + "\n", page.read_text(encoding="utf-8")))
+    storage.write_text(page, marked.sub(lambda _: text + "\n", page.read_text("utf-8"), count=1))
