@@ -65,7 +65,6 @@ JOBS = {
     "export, index": (["index"], {"out": "classifier.onnx"}),
     "cluster": (["index"], {}),
     "relabel": (["index", "pet"], {"cluster": 1}),
-    "undo": (["index"], {}),
     "upgrade": (["index", "run", "../photos"], {}),
     "rollback": (["index"], {}),
     "remove": (["index", "../few"], {}),
