@@ -76,8 +76,13 @@ def thread_count() -> int:
 def graph_folder(*key: str) -> Path:
     """Where the graph that `key` describes is kept, whether or not it has been made."""
     home = Path(os.environ.get("EVERLEARN_CACHE") or user_cache_path("everlearn")) / "graphs"
-    versions = [str(GRAPH_VERSION), *map(version, ("openvino", "torch", "transformers"))]
-    return home / storage.digest(*versions, os.environ.get("EVERLEARN_PRECISION", ""), *key)
+    return home / storage.digest(*_versions(), os.environ.get("EVERLEARN_PRECISION", ""), *key)
+
+
+@cache
+def _versions() -> tuple[str, ...]:
+    """Those that a graph depends on. They are read from disk, and every small job asks."""
+    return str(GRAPH_VERSION), *map(version, ("openvino", "torch", "transformers"))
 
 
 def prune_cache(home: Path) -> None:

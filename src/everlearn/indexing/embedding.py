@@ -1,11 +1,10 @@
-"""Use an index's encoders. Threads take turns, since a network's hooks are not thread-safe."""
+"""Store and open an index's encoders, and embed items with them."""
 
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from everlearn.data.dataset import Reader
 from everlearn.encoders.encoder import Encoder
 from everlearn.encoders.loading import Model
+from everlearn.encoders.network import ONE_AT_A_TIME
 from everlearn.errors import EverlearnError
 from everlearn.indexing import snapshot
 from everlearn.indexing.states import ROWS_AT_ONCE, State, Vectors
@@ -20,8 +20,6 @@ from everlearn.models.architecture import OWN
 
 SECONDS_BETWEEN_WRITES = 30
 UPGRADE = "Move the index to it with 'everlearn upgrade'."
-
-_one_at_a_time = RLock()
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ def new_state(index: Path, encoder: Encoder) -> Vectors:
 
 
 def encoder_of(vectors: Vectors, given: "Model | None" = None) -> Encoder:
-    with _one_at_a_time:
+    with ONE_AT_A_TIME:
         folder = vectors.encoder_folder
         encoder = _stored(folder) if given is None else snapshot.open_snapshot(folder, given)
         check_encoder(vectors.state, encoder, "That model")
